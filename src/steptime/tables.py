@@ -13,7 +13,8 @@ from steptime.vocabulary import Collective, Dimension
 
 Tables: TypeAlias = dict[str, pl.DataFrame]
 
-KIND = pl.Enum(["compute", "host", "idle", "collective", "send", "receive"])
+# Only measured runs have the kind `memory`: a copy, a fill or a synchronisation.
+KIND = pl.Enum(["compute", "host", "idle", "collective", "send", "receive", "memory"])
 PHASE = pl.Enum(
     ["input", "forward", "recompute", "input_grad", "weight_grad", "optimizer"]
 )
@@ -187,6 +188,17 @@ SPANS = schema(
     end_s=Float64,
     members=Int32,
     **_LABELS,
+)
+# A row for each rank, model and iteration. A mark that is not known is null.
+MARKS = schema(
+    job=Int32,  # of a measured run: the profiler's model id
+    rank=Int32,
+    device=Int32,
+    iteration=Int32,
+    start_s=Float64,
+    forward_start_s=Float64,
+    backward_end_s=Float64,
+    end_s=Float64,
 )
 OUTCOMES = schema(
     rank=Int32,
