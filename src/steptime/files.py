@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import itertools
 import tempfile
 import zlib
@@ -19,20 +20,39 @@ from steptime.errors import InputError, suggest
 TITLE_LINES = 50
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read(limits.FILE_BYTES + 1)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        with opener(path, "rb") as file:
+            content = file.read(limit_bytes + 1)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}); check the file") from None
-    if len(text) > limits.FILE_BYTES:
-        limit_mib = limits.FILE_BYTES >> 20
+    if len(content) > limit_bytes:
+        limit_mib = limit_bytes >> 20
         raise InputError(f"{path}: over the limit of {limit_mib} MiB; shorten it")
-    return text
+    return content
+
+
+def read_text(path: Path) -> str:
+    content = io.BytesIO(read_bytes(path, limits.FILE_BYTES))
+    try:
+        return io.TextIOWrapper(content, "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def profile_files(path: Path) -> list[Path]:
+    """The file itself, or those under the folder that could be profiles."""
+    if not path.is_dir():
+        return [path]
+    return sorted(
+        file
+        for file in path.rglob("*")
+        if file.name.lower().removesuffix(".gz").endswith((".json", ".csv"))
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and file.is_file()
+    )
 
 
 def read_words(path: Path) -> list[tuple[int, list[str]]]:
@@ -47,7 +67,7 @@ def read_rows(
     """The line number and the filled cells of each row below a table's header."""
     lines = read_text(path).splitlines(keepends=True)
     try:
-        header_line, delimiter, header = next(_headers(lines, required))
+        header_line, delimiter, header = next(find_headers(lines, required))
         reader = csv.reader(lines[header_line:], delimiter=delimiter)
         rows = [(header_line + reader.line_num, cells) for cells in reader]
     except StopIteration:
@@ -77,9 +97,10 @@ def read_rows(
     return table
 
 
-def _headers(
+def find_headers(
     lines: list[str], required: list[str]
 ) -> Iterator[tuple[int, str, list[str]]]:
+    """The number, delimiter and lower-case cells of each line that could be a header."""
     for number, line in enumerate(lines[:TITLE_LINES], start=1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter), [])

@@ -3,6 +3,7 @@
 from steptime.errors import InputError
 
 FILE_BYTES = 256 * 2**20
+TRACE_BYTES = 2 * 2**30
 SCENARIOS = 100_000
 GPUS = 2**20
 LINKS = 20_000_000

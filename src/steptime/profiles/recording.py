@@ -1,0 +1,48 @@
+"""What one file tells of one rank, in whole nanoseconds of the profiler's clock."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+from polars import Int32, Int64, String
+
+from steptime.tables import MARKS, SPANS, schema
+
+WORLD = "world"
+
+WORK = schema(
+    start_ns=Int64,
+    end_ns=Int64,
+    launch_ns=Int64,  # when the host issued it, if that is known
+    sequence=Int64,  # the library's own count of the group's collectives
+    position=Int32,  # of a send or receive: its own, in the communicator
+    **{
+        name: SPANS[name]
+        for name in (
+            *("job", "iteration", "name", "kind", "stream", "phase", "collective"),
+            *("group", "dimension", "peer", "size_bytes", "members"),
+        )
+    },
+)
+STEPS = schema(
+    job=Int32,
+    iteration=Int32,
+    **{f"{name[:-2]}_ns": Int64 for name in MARKS if name.endswith("_s")},
+)
+# Calls by which the host orders work: `stream` makes one stream wait for another, and
+# `host` and `device` make the host wait, for one stream and for all.
+WAITS = schema(start_ns=Int64, end_ns=Int64, waiter=String)
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    rank: int
+    device: int
+    work: pl.DataFrame
+    steps: pl.DataFrame
+    is_part: bool = False  # Other files may tell of the same rank.
+    # Only a trace that follows the host has these, and can be replayed.
+    waits: pl.DataFrame | None = None
+    world_size: int | None = None
+    groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
