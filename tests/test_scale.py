@@ -76,6 +76,31 @@ def test_lockstep_keeps_the_step_and_every_byte(seed):
     )
 
 
+@pytest.mark.parametrize("zero", [1, 3])
+@pytest.mark.parametrize(
+    "plan",
+    [{}, {"vpp": 2, "overlap_tp": True}, {"schedule": "zb-h1"}, {"pp": 1}, {"cp": 2}],
+)
+def test_groups_that_run_whole_passes_as_one_op_end_as_the_others_do(plan, zero):
+    fabric = {"kind": "fat-tree", "nodes_per_leaf": 2, "oversubscription": 2}
+    study = training(
+        128,
+        cluster={"routing": "ecmp", "fabric": fabric},
+        model={"hidden": 4096},
+        training={"seq_len": 8192},
+        parallel={"tp": 8, "pp": 2, "zero": zero} | plan,
+        faults=[{"kind": "slow_gpu", "rank": 9, "factor": 1.01}],
+    )
+    whole, abridged = (
+        run(study | {"simulation": {"lockstep": True, "max_spans": most}})
+        for most in (10**7, 1)
+    )
+    for name, column in [("outcomes", "finish_s"), ("link_loads", "carried_bytes")]:
+        assert abridged[name][column].to_list() == pytest.approx(
+            whole[name][column].to_list(), rel=5e-3
+        )
+
+
 def test_the_tolerance_bounds_what_a_hashed_all_to_all_loses(tmp_path):
     fabric = {"kind": "fat-tree", "nodes_per_leaf": 8}
     study = collective(

@@ -4,8 +4,11 @@ Times are seconds and sizes are bytes. An id that is also the row's number (`op`
 `rank`, `node`, `link`, `call`, `party`, `graph`) counts from 0 with no gaps.
 """
 
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias, get_args
 
+import numpy as np
 import polars as pl
 from polars import Boolean, Float64, Int32, Int64, String
 
@@ -28,14 +31,39 @@ def schema(**columns: Any) -> pl.Schema:
 
 def table(of: pl.Schema, **columns: Any) -> pl.DataFrame:
     """A table of the given columns, in which scalars repeat and the rest are null."""
-    return conform(of, pl.DataFrame(columns))
+    given = {
+        name: values.alias(name)
+        if isinstance(values, pl.Series)
+        else pl.Series(name, values)
+        for name, values in columns.items()
+        if isinstance(values, np.ndarray | pl.Series | list | tuple)
+    }
+    # Small tables are many, and a query costs far more than a column does.
+    height = max(map(len, given.values()), default=1)
+    return pl.DataFrame(
+        [
+            given[name].cast(dtype)
+            if name in given
+            else _cell(name, dtype, columns.get(name)).new_from_index(0, height)
+            for name, dtype in of.items()
+        ]
+    )
 
 
 def conform(to: pl.Schema, frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(
-        (pl.col(name) if name in frame else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in to.items()
-    ).select(to.names())
+    return table(to, **frame.to_dict())
+
+
+def from_rows(of: pl.Schema, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """A table of those of the rows' values that the schema names."""
+    return pl.DataFrame(
+        [[row.get(name) for name in of] for row in rows], schema=of, orient="row"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _cell(name: str, dtype: pl.DataType, value: Any) -> pl.Series:
+    return pl.Series(name, [value]).cast(dtype)
 
 
 # ---- topology
@@ -208,6 +236,8 @@ OUTCOMES = schema(
     same_as=Int32,  # the first rank that behaves exactly as this one
     weight=Float64,  # how many ranks its spans stand for; 0 if they were not kept
 )
+# The tier of the link that a call loads most, when all its parties run at once.
+BOTTLENECKS = schema(call=Int32, tier=String)
 LINK_LOADS = schema(link=Int32, carried_bytes=Float64)
 
 # ---- any stage, in place of its tables, when it finds that the scenario cannot exist

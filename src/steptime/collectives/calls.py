@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from steptime.arrays import Array
-from steptime.tables import CALLS, OP_CALLS, Tables, conform
+from steptime.arrays import Array, classes, offsets
+from steptime.tables import CALLS, OP_CALLS, Tables, table
 from steptime.vocabulary import Collective, Dimension
 
 
@@ -26,35 +26,47 @@ class Call(NamedTuple):
 
 def match_calls(tables: Tables) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The distinct calls, and each communication op's call and turn."""
-    # A role that sends to a peer has one position in the group: its pipeline stage, say.
-    positions = (
-        tables["members"]
-        .with_columns(role=tables["ranks"]["role"].gather(tables["members"]["rank"]))
-        .group_by("role", "group")
-        .agg(pl.col("position").first())
+    talking = tables["ops"]["op", "role", "kind", "peer", "tag", *CALLS.names()[1:-2]]
+    ops = talking.filter(talking["collective"].is_not_null())
+    role, tag = ops["role"].to_numpy(), ops["tag"].to_numpy()
+    own, peer = _positions(tables, ops), ops["peer"]
+    ops = ops.hstack(
+        [
+            own.zip_with(ops["kind"] == kind, peer).alias(name)
+            for name, kind in [("sender", "send"), ("receiver", "receive")]
+        ]
     )
-    kind, key = pl.col("kind"), CALLS.names()[1:]
-    ops = (
-        tables["ops"]
-        .lazy()
-        .filter(pl.col("collective").is_not_null())
-        .join(positions.lazy(), on=["role", "group"], maintain_order="left")
-        .with_columns(
-            sender=pl.when(kind == "send").then("position").otherwise("peer"),
-            receiver=pl.when(kind == "receive").then("position").otherwise("peer"),
-        )
-        .select("op", "role", "tag", *key)
-        .collect()
+    call, first = classes(ops[CALLS.names()[1:]].hash_rows().to_numpy())
+
+    # Ops meet if they have the same tag, and as many with that tag came before them.
+    order = np.lexsort((role, tag, call))
+    opens_call, opens_tag, opens_role = np.logical_or.accumulate(
+        np.diff([call[order], tag[order], role[order]], prepend=-1) != 0
     )
-    calls = ops.select(key).unique(maintain_order=True).with_row_index("call")
-    op_calls = (
-        ops.join(calls, on=key, nulls_equal=True, maintain_order="left")
-        .with_columns(occurrence=pl.col("op").cum_count().over("role", "call", "tag"))
-        .with_columns(
-            turn=pl.struct("tag", "occurrence").rank("dense").over("call") - 1
-        )
+    at = np.arange(len(order))
+    occurrence = at - np.maximum.accumulate(at * opens_role)
+    turns = np.maximum.reduceat(occurrence, at[opens_tag]) + 1
+    before = offsets(turns)[np.cumsum(opens_tag) - 1]
+    turn = np.empty_like(order)
+    turn[order] = before - np.maximum.accumulate(before * opens_call) + occurrence
+    return (
+        table(CALLS, call=np.arange(len(first)), **ops[first].to_dict()),
+        table(OP_CALLS, op=ops["op"], call=call, turn=turn),
     )
-    return conform(CALLS, calls), conform(OP_CALLS, op_calls)
+
+
+def _positions(tables: Tables, ops: pl.DataFrame) -> pl.Series:
+    """A role that sends to a peer has one position in the group: its stage, say."""
+    groups = ops["group"].filter(ops["peer"].is_not_null()).unique()
+    if groups.is_empty():
+        return ops["peer"]
+    members = tables["members"].filter(pl.col("group").is_in(groups.implode()))
+    positions = members.with_columns(
+        role=tables["ranks"]["role"].gather(members["rank"])
+    ).unique(["role", "group"], keep="first")["role", "group", "position"]
+    return ops["role", "group"].join(
+        positions, on=["role", "group"], how="left", maintain_order="left"
+    )["position"]
 
 
 def parties_of_calls(

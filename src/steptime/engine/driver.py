@@ -59,7 +59,18 @@ def _run_to_end(net: Network, rs: Ranks, ps: Parties) -> None:
 
 
 def count_flows(problem: Problem) -> int:
-    """How many times any task will run."""
+    return int(_task_runs(problem).sum())
+
+
+def planned_link_work(problem: Problem) -> Array:
+    """What each link will have carried at the end, if each task keeps to one route."""
+    tasks, routes = problem.traffic.tasks, problem.traffic.routes
+    work = _task_runs(problem) * tasks["work"] * tasks["copies"]
+    routed = tasks["route"] != NONE
+    return np.bincount(tasks["route"][routed], work[routed], routes.shape[0]) @ routes
+
+
+def _task_runs(problem: Problem) -> Array:
     ops, streams, traffic = problem.ops, problem.streams, problem.traffic
     role = np.repeat(streams["role"], streams["end_op"] - streams["first_op"])
     # The last column gathers the ops and seats whose slot is NONE.
@@ -68,4 +79,4 @@ def count_flows(problem: Problem) -> int:
     runs, seats = np.zeros(len(traffic.parties)), problem.seats
     seat_runs = runs_by_slot[problem.roles[seats["rank"]], seats["slot"]]
     np.maximum.at(runs, seats["party"], seat_runs)
-    return int((runs * traffic.parties["steps"])[traffic.tasks["party"]].sum())
+    return (runs * traffic.parties["steps"])[traffic.tasks["party"]]

@@ -115,8 +115,8 @@ def _gather(net: Network, found: int, floor: float) -> None:
         route.settled = False
         if route.head == NONE:
             _set_rate(net, index, 0.0)
-        elif route.max_rate < np.inf:
-            put(net.bottlenecks, len(net.links) + index, route.max_rate)
+        # Links that it need not share are one limit of its own, and stay off the heap.
+        most, route.limit = route.max_rate, NONE
         for own in range(route.first_hop, route.end_hop):
             link = net.links[net.hops[own].link]
             if link.visit == visit or link.head == NONE:
@@ -138,8 +138,12 @@ def _gather(net: Network, found: int, floor: float) -> None:
                     net.component[found] = hop.route
                     found += 1
             link.spare = max(link.spare, 0.0)
-            if link.unsettled:
+            if link.unsettled > (not route.settled):
                 put(net.bottlenecks, net.hops[own].link, link.spare / link.demand)
+            elif link.unsettled and link.spare < most * link.demand:
+                most, route.limit = link.spare / link.demand, net.hops[own].link
+        if most < np.inf and not route.settled:
+            put(net.bottlenecks, len(net.links) + index, most)
 
 
 @routine
@@ -149,7 +153,8 @@ def _fill(net: Network) -> None:
         level = least_key(net.bottlenecks)
         item = pop(net.bottlenecks)
         if item >= len(net.links):
-            _settle(net, item - len(net.links), level, NONE)
+            index = item - len(net.links)
+            _settle(net, index, level, net.routes[index].limit)
             continue
         link = net.links[item]
         if link.unsettled == 0:

@@ -11,7 +11,7 @@ from steptime.engine.fairness import update_rates
 from steptime.engine.heap import least_key
 from steptime.engine.network import Network, advance, is_due, launch, release
 from steptime.engine.problem import NONE
-from steptime.engine.state import Parties, Ranks
+from steptime.engine.state import EVERY_LANE, Parties, Ranks
 
 # The `step` of a flow whose owner is a lane, not a task.
 OWN_WORK = -1
@@ -39,29 +39,32 @@ def _poll(net: Network, rs: Ranks, ps: Parties) -> None:
     at = 0
     while at < counters.awake:  # Issuing can wake more ranks.
         rank = rs.ranks[rs.awake[at]]
+        lanes = rank.awake
         for lane in range(rank.first_lane, rank.end_lane):
-            _issue(rs, ps, rs.lanes[lane], now_s)
+            if lanes & rs.lanes[lane].bit:
+                _issue(rs, ps, rs.lanes[lane], now_s)
         at += 1
     for at in range(counters.awake):
         rank = rs.ranks[rs.awake[at]]
         for lane in range(rank.first_lane, rank.end_lane):
-            if not rs.lanes[lane].running:
+            if rank.awake & rs.lanes[lane].bit and not rs.lanes[lane].running:
                 _choose(net, rs, ps, lane)
     for at in range(counters.awake):
         rank = rs.ranks[rs.awake[at]]
-        rank.awake = False
-        for lane in range(rank.first_lane, rank.end_lane):
-            if rs.lanes[lane].meeting != NONE and not rs.lanes[lane].running:
-                _meet(net, rs, ps, rs.lanes[lane])
+        lanes, rank.awake = rank.awake, 0
+        for index in range(rank.first_lane, rank.end_lane):
+            lane = rs.lanes[index]
+            if lanes & lane.bit and lane.meeting != NONE and not lane.running:
+                _meet(net, rs, ps, lane)
     counters.awake = 0
 
 
 @routine
-def _wake(rs: Ranks, index: int) -> None:
+def _wake(rs: Ranks, index: int, lanes: np.uint64) -> None:
     if not rs.ranks[index].awake:
-        rs.ranks[index].awake = True
         rs.awake[rs.counters[0].awake] = index
         rs.counters[0].awake += 1
+    rs.ranks[index].awake |= lanes
 
 
 @routine
@@ -92,7 +95,7 @@ def _issue(rs: Ranks, ps: Parties, lane: np.record, now_s: float) -> None:
             meeting.issued += 1
             if lane.newest_first and _is_everyone(party, meeting.issued):
                 for at in range(party.first_member, party.end_member):
-                    _wake(rs, ps.members[at])
+                    _wake(rs, ps.members[at], EVERY_LANE)
 
 
 @routine
@@ -240,7 +243,8 @@ def _end_run(net: Network, rs: Ranks, ps: Parties, party: np.record) -> None:
         if delay_s > 0:
             flow = net.flows[launch(net, delay_s, np.int32(NONE), 0.0, 1.0)]
             flow.owner, flow.step = index, OWN_WORK
-            _wake(rs, lane.rank)  # Another lane may be waiting for this party.
+            # Another lane may be waiting for this party.
+            _wake(rs, lane.rank, rs.wakes[lane.op])
         else:
             _end_op(rs, lane, net.clock[0].now_s)
     party.meeting = NONE
@@ -253,5 +257,5 @@ def _end_op(rs: Ranks, lane: np.record, now_s: float) -> None:
     rank.finish_s = now_s
     if rank.traced:
         rs.spans[rank.span_at + lane.op].end_s = now_s
+    _wake(rs, lane.rank, rs.wakes[lane.op])
     lane.running, lane.op, lane.meeting = False, NONE, NONE
-    _wake(rs, lane.rank)

@@ -9,6 +9,8 @@ from steptime.arrays import Array, bounds, offsets, ranges, record_type, records
 from steptime.engine.network import Network, idle_network
 from steptime.engine.problem import LOG_ENTRY, NONE, SPAN, Problem
 
+EVERY_LANE = np.uint64(2**64 - 1)
+
 COUNTERS = record_type(awake="i8", logged="i8")
 # `done_at` and `span_at`, added to an op, index the rank's flags and spans.
 RANK = record_type(
@@ -16,16 +18,17 @@ RANK = record_type(
     done_at="i8",
     span_at="i8",
     noise_at="i8",
+    awake="u8",  # the lanes to poll, as a mask
     first_lane="i4",
     end_lane="i4",
     gpu_route="i4",
     traced="?",
-    awake="?",
 )
 # One rank's progress through one stream. Ops from `head` up to `issued` have had their
 # waits met; `op` is the one chosen from them, and `meeting` is where it sits.
 LANE = record_type(
     meeting="i8",
+    bit="u8",  # in masks of the rank's lanes, of which every 64th shares it
     rank="i4",
     head="i4",
     issued="i4",
@@ -58,6 +61,7 @@ class Ranks(NamedTuple):
     ops: Array
     wait_bounds: Array
     waits: Array
+    wakes: Array  # by op: the mask of the lanes that its end may let go on
     ranks: Array
     lanes: Array
     factors: Array
@@ -96,11 +100,14 @@ def lay_out_ranks(problem: Problem, traced: Array) -> Ranks:
     seats = np.full((count, problem.ops["slot"].max(initial=0) + 1), NONE, np.int32)
     seats[taken["rank"], taken["slot"]] = taken["party"]
     gpu_routes = len(problem.traffic.max_rates) + np.arange(count)
+    position = np.arange(len(problem.streams)) - role_streams[problem.streams["role"]]
+    bits = np.uint64(1) << (position % 64).astype(np.uint64)
     return Ranks(
         counters=records(COUNTERS, 1, awake=count),
         ops=problem.ops,
         wait_bounds=bounds(problem.waits["op"], len(problem.ops)),
         waits=problem.waits["after"].copy(),
+        wakes=_wakes(problem, bits),
         ranks=records(
             RANK,
             count,
@@ -111,12 +118,13 @@ def lay_out_ranks(problem: Problem, traced: Array) -> Ranks:
             end_lane=lanes[1:],
             gpu_route=gpu_routes if problem.traffic.tolls.nnz else NONE,
             traced=traced,
-            awake=True,
+            awake=EVERY_LANE,
         ),
         lanes=records(
             LANE,
             len(rank),
             meeting=NONE,
+            bit=bits[stream],
             rank=rank,
             head=streams["first_op"],
             issued=streams["first_op"],
@@ -131,6 +139,18 @@ def lay_out_ranks(problem: Problem, traced: Array) -> Ranks:
         awake=np.arange(count, dtype=np.int32),
         spans=np.zeros(span_at[-1], SPAN),
     )
+
+
+def _wakes(problem: Problem, stream_bits: Array) -> Array:
+    """An op's own lane, those that wait for it, and those that use the same party."""
+    streams, waits, slot = problem.streams, problem.waits, problem.ops["slot"]
+    lengths = streams["end_op"] - streams["first_op"]
+    role, bit = np.repeat(streams["role"], lengths), np.repeat(stream_bits, lengths)
+    users = np.zeros((problem.roles.max() + 1, slot.max(initial=0) + 2), np.uint64)
+    np.bitwise_or.at(users, (role, slot), bit * (slot != NONE))
+    wakes = bit | users[role, slot]
+    np.bitwise_or.at(wakes, waits["after"], bit[waits["op"]])
+    return wakes
 
 
 def lay_out_parties(problem: Problem, log_size: int) -> Parties:

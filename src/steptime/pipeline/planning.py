@@ -36,7 +36,7 @@ def plan_scenarios(study: str, scenarios: list[NamedScenario]) -> list[PlannedSc
     for name, varied, scenario in scenarios:
         origin = f"{study}: scenario {name!r}" if len(scenarios) > 1 else study
         try:
-            settings = resolve(scenario)
+            settings = resolve(scenario) | {"details": Settings()}
         except InvalidScenario as error:
             planned.append(PlannedScenario(name, origin, varied, reason=str(error)))
             continue

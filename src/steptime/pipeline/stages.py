@@ -48,4 +48,9 @@ STAGES = {
         settings.MetricsSettings,
         ("topology", "program", "flows", "simulate"),
     ),
+    "details": Stage(
+        "steptime.analysis.details:detail",
+        Settings,
+        ("topology", "groups", "program", "flows", "simulate"),
+    ),
 }

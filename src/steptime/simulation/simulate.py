@@ -1,13 +1,16 @@
 """The simulate stage."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from steptime import limits
 from steptime.arrays import Array, classes, fingerprint
 from steptime.cluster.routing import Router
+from steptime.engine.abridging import abridged
 from steptime.engine.deadlock import Deadlock
-from steptime.engine.driver import count_flows, solve
+from steptime.engine.driver import count_flows, planned_link_work, solve
 from steptime.engine.folding import Folded, fold, leave_unfolded
 from steptime.engine.lockstep import in_lockstep
 from steptime.engine.problem import Outcome, Problem, Traffic
@@ -32,11 +35,22 @@ def simulate(settings: SimulateSettings, tables: Tables) -> Tables:
         tables = tables | {"ops": expose_discounted(simulation, tables["ops"])}
     router = Router(tables["nodes"], tables["links"], hashed=settings.routing == "ecmp")
     traffic = _traffic(settings, tables, router)
-    folded, op_rows = _shrunk(settings, tables, traffic)
+    problem, op_rows = pose(settings, tables, traffic)
+    folded = _shrunk(settings, tables, problem)
     weights = span_weights(
         folded, simulation.max_spans, np.array(simulation.trace_ranks, int)
     )
-    outcome = run_folded(folded, tables["ops"], op_rows, weights > 0)
+    if _is_in_lockstep(settings, problem) and problem.noise.size == 1:
+        shorter, origin = abridged(folded.problem, op_rows, spared=weights > 0)
+        outcome = run_folded(
+            replace(folded, problem=shorter),
+            tables["ops"],
+            op_rows[origin],
+            weights > 0,
+        )
+        outcome = replace(outcome, link_work=planned_link_work(folded.problem))
+    else:
+        outcome = run_folded(folded, tables["ops"], op_rows, weights > 0)
 
     kind, rank = folded.ranks.of, np.arange(len(tables["ranks"]))
     link_loads = pl.DataFrame(schema=LINK_LOADS)
@@ -76,26 +90,22 @@ def run_folded(
         raise InputError(_explain(deadlock, ops, op_rows, folded)) from None
 
 
-def _shrunk(
-    settings: SimulateSettings, tables: Tables, traffic: Traffic
-) -> tuple[Folded, Array]:
-    """The problem that is solved, and the ops table's row for each of its ops."""
-    simulation, (problem, op_rows) = (
-        settings.simulation,
-        pose(settings, tables, traffic),
-    )
+def _is_in_lockstep(settings: SimulateSettings, problem: Problem) -> bool:
+    simulation = settings.simulation
     is_unique = settings.routing == "ecmp" or problem.noise.size > 1
-    is_slow = (
-        is_unique
-        and _rank_ops(problem) > LOCKSTEP_OPS
-        and simulation.fidelity != "flow"
-    )
+    is_slow = is_unique and _rank_ops(problem) > LOCKSTEP_OPS
+    if simulation.lockstep is None:
+        return is_slow and simulation.fidelity != "flow"
+    return simulation.lockstep
+
+
+def _shrunk(settings: SimulateSettings, tables: Tables, problem: Problem) -> Folded:
     shrunk = leave_unfolded(problem)
-    if is_slow if simulation.lockstep is None else simulation.lockstep:
+    if _is_in_lockstep(settings, problem):
         members = tables["members"].filter(group="tp").sort("rank")
         team, _ = classes(fingerprint(members["job"], members["communicator"]))
         shrunk = in_lockstep(problem, team)
-    return shrunk.then(fold(shrunk.problem)) if simulation.fold else shrunk, op_rows
+    return shrunk.then(fold(shrunk.problem)) if settings.simulation.fold else shrunk
 
 
 def _rank_ops(problem: Problem) -> int:
@@ -126,7 +136,8 @@ def _times_alone(
         .then(pl.col("job") * spacing_s)
         .otherwise("duration_s")
     )
-    folded, _ = _shrunk(settings, tables | {"ops": ops}, traffic)
+    problem, _ = pose(settings, tables | {"ops": ops}, traffic)
+    folded = _shrunk(settings, tables, problem)
     finish_s = solve(folded.problem, np.zeros(len(folded.ranks.first), bool)).finish_s
     return finish_s[folded.ranks.of] - tables["ranks"]["job"].to_numpy() * spacing_s
 
