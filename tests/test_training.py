@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from studies import TINY_MODEL, carried, run, summary, training
 
-from steptime.analysis.metrics import BREAKDOWN
+from steptime.analysis.exposure import BREAKDOWN
 from steptime.study.reader import parse_overrides
 from steptime.study.sweeps import with_values
 

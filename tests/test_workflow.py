@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from studies import collective, json_lines, training, write
 
-from steptime.analysis.metrics import BREAKDOWN
+from steptime.analysis.exposure import BREAKDOWN
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "=1+1</script><b>'; DROP TABLE x"

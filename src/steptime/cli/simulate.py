@@ -36,8 +36,9 @@ SIZE_COLUMNS: Columns = {
 
 def simulate_study(study: Path, overrides: list[str], as_json: bool) -> None:
     scenarios = plan_study(study, parse_overrides(overrides))
+    results = run_scenarios([scenario.up_to("metrics") for scenario in scenarios])
     lines = []
-    for scenario, tables in zip(scenarios, run_scenarios(scenarios), strict=True):
+    for scenario, tables in zip(scenarios, results, strict=True):
         line = scenario_line(scenario.name, scenario.varied, tables)
         if not line["reason"] and len(tables["job_metrics"]) > 1:
             line["jobs"] = tables["job_metrics"].to_dicts()

@@ -37,7 +37,8 @@ def connect(router: Router, ends: Ends, hashing: Hashing | None) -> Connections:
     route, sample = classes(fingerprint(*ends))
     source, via, destination = (nodes[sample] for nodes in ends)
     to_relay, _ = router.route(source, via)
-    onward, has_choice = router.route(via, destination)
+    # Any one path shows whether there is a choice, at far less cost than all of them.
+    onward, has_choice = router.route(via, destination, salts=hashing is not None)
     routes, draws = to_relay + onward, np.ones(len(route), np.int64)
     if hashing is None or not has_choice.any():
         return Connections(routes, sample, route, draws)

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from steptime import limits
-from steptime.arrays import Array, ranges
-from steptime.tables import OPS, conform
+from steptime.arrays import Array, offsets, ranges, record_type, records
+from steptime.tables import OPS, table
 from steptime.vocabulary import Collective, Dimension
+
+ISSUED = record_type(
+    tag="i8", op="i4", role="i4", iteration="i4", micro_batch="i4", partner="i4"
+)
 
 
 class Mode(IntEnum):
@@ -58,8 +63,7 @@ class Program:
 
     def __init__(self) -> None:
         self._defined: dict[Op, int] = {}
-        self._issued: list[Array] = []
-        self._contexts: list[tuple[int, ...]] = []
+        self._issued: list[Array] = []  # of ISSUED records
         self._count = 0
         self.iteration = 0
         self.factors: list[Array] = []
@@ -69,18 +73,36 @@ class Program:
         return np.fromiter(numbers, np.int32)
 
     def issue(
-        self,
-        role: int,
-        block: Array,
-        micro_batch: int = -1,
-        tag: int = 0,
-        partner: int = -1,
+        self, role: int, block: Array, micro_batch: int = -1, tag: int = 0
     ) -> None:
         """Append a block to a role's program. Roles must come in order."""
-        self._count += len(block)
+        self.issue_each(role, [block], np.zeros(1, int), [micro_batch], [tag], [-1])
+
+    def issue_each(
+        self,
+        role: int,
+        blocks: list[Array],
+        which: Array,
+        micro_batch: ArrayLike,
+        tag: ArrayLike,
+        partner: ArrayLike,
+    ) -> None:
+        """Append the blocks that `which` picks, each with its own value of the rest."""
+        starts = offsets(list(map(len, blocks)))
+        self._count += np.diff(starts)[which].sum()
         check_ops(self._count)
-        self._issued.append(block)
-        self._contexts.append((role, self.iteration, micro_batch, tag, partner))
+        at, origin = ranges(starts[which], starts[which + 1])
+        issued = records(
+            ISSUED,
+            len(at),
+            op=np.concatenate(blocks)[at],
+            role=role,
+            iteration=self.iteration,
+            micro_batch=np.take(micro_batch, origin),
+            tag=np.take(tag, origin),
+            partner=np.take(partner, origin),
+        )
+        self._issued.append(issued)
 
     def add_factor(self, communicators: Array, by_position: Array) -> int:
         """Give each rank a multiplier, by its position in its communicator."""
@@ -90,10 +112,12 @@ class Program:
 
     def open_with(self, op: Op) -> None:
         """Put the op before all that each role has been issued."""
-        roles = [role for role, *_ in self._contexts]
-        for role in sorted(set(roles), reverse=True):
-            self._issued.insert(roles.index(role), self.define([op]))
-            self._contexts.insert(roles.index(role), (role, 0, -1, 0, -1))
+        issued = np.concatenate(self._issued)
+        roles, first = np.unique(issued["role"], return_index=True)
+        opening = records(
+            ISSUED, len(roles), op=self.define([op]), role=roles, micro_batch=-1
+        )
+        self._issued = [np.insert(issued, first, opening)]
 
     def table(self) -> pl.DataFrame:
         types: dict[str, Any] = {**OPS, "mode": pl.Int8, "label": pl.String}
@@ -103,10 +127,10 @@ class Program:
             schema={name: types[name] for name in Op._fields},
             orient="col",
         )
-        which = np.concatenate(self._issued)
-        lengths = [len(block) for block in self._issued]
-        contexts = np.repeat(self._contexts, lengths, axis=0)
-        role, iteration, micro_batch, tag, partner = contexts.T
+        issued = np.concatenate(self._issued)
+        tag, which, role, iteration, micro_batch, partner = (
+            np.ascontiguousarray(issued[name]) for name in ISSUED.names or ()
+        )
         is_partner = defined["is_partner"].to_numpy()[which]
         micro_batch = np.where(is_partner, partner, micro_batch)
         mode = defined["mode"].to_numpy()[which]
@@ -116,25 +140,30 @@ class Program:
         is_op = mode != Mode.WAIT
         number = np.cumsum(is_op, dtype=np.int32) - 1
         real = is_op[waiter]
-        after = (
-            pl.DataFrame({"op": number[waiter[real]], "after": number[awaited[real]]})
-            .group_by("op")
-            .agg("after")
+        ops = defined.drop("mode", "label", "is_partner", "launches", "flops")
+        return table(
+            OPS,
+            **ops[which[is_op]].to_dict(),
+            op=number[is_op],
+            role=role[is_op],
+            after=_lists(number[waiter[real]], number[awaited[real]], is_op.sum()),
+            micro_batch=pl.Series(micro_batch[is_op]).replace(-1, None),
+            tag=tag[is_op] + (iteration[is_op].astype(np.int64) << 40),
+            job=0,
+            iteration=iteration[is_op],
         )
-        ops = (
-            defined[which[is_op]]
-            .with_columns(
-                op=number[is_op],
-                role=role[is_op],
-                micro_batch=pl.Series(micro_batch[is_op]).replace(-1, None),
-                tag=tag[is_op] + (iteration[is_op] << 40),
-                job=0,
-                iteration=iteration[is_op],
-            )
-            .join(after, on="op", how="left", maintain_order="left")
-            .with_columns(pl.col("after").fill_null([]))
-        )
-        return conform(OPS, ops)
+
+
+def _lists(owner: Array, values: Array, count: int) -> pl.Series:
+    """For each of `count` owners, a list of its values."""
+    order = np.argsort(owner, kind="stable")
+    pairs = pl.DataFrame({"owner": owner[order], "value": values[order]})
+    found = (
+        pairs.set_sorted("owner").group_by("owner", maintain_order=True).agg("value")
+    )
+    row = np.full(count, len(found))
+    row[found["owner"].to_numpy()] = np.arange(len(found))
+    return pl.concat([found["value"], pl.Series([[]], dtype=OPS["after"])])[row]
 
 
 def check_ops(count: int) -> None:

@@ -1,11 +1,18 @@
 """Issuing a stage's work in a schedule's order, with the transfers between stages."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+import itertools
+from collections.abc import Callable
 
-from steptime.arrays import Array
+import numpy as np
+
+from steptime.arrays import Array, bounds
 from steptime.workload.builder import Mode, Op, Program, check_ops, wait
 from steptime.workload.schedules import SCHEDULES, Pipeline, Work
+
+NOWHERE = -1
+WAYS = {"forward": 0, "backward": 1, "input_grad": 1, "weight_grad": 2}
+# The order within a turn, with room for the second work of a pair.
+RECEIVE, WAIT, EARLY, WORK, SEND = range(0, 10, 2)
 
 
 class Pipeliner:
@@ -33,46 +40,43 @@ class Pipeliner:
         self.orders = [
             SCHEDULES[schedule].order(pipeline, s) for s in range(pipeline.stages)
         ]
-        self.stage_of = {
-            (work.chunk, work.micro_batch): stage
-            for stage, order in enumerate(self.orders)
-            for work in order
-        }
-        self.transfer = cache(self._transfer)
+        self.works = [_as_array(order) for order in self.orders]
+        # Chunk × micro-batch, with a last row for what lies beyond either end.
+        self.stage_of = np.full((pipeline.chunks + 1, pipeline.micro_batches), NOWHERE)
+        for stage, (_, micro_batch, chunk, _) in enumerate(self.works):
+            self.stage_of[chunk, micro_batch] = stage
 
     def issue_stage(self, stage: int, block_of: Callable[..., Array]) -> None:
         """`block_of` gives the ops of a work, or of a pair of them."""
-        received, turns = (
-            self.program.define([wait("receive")]),
-            list(self._turns(stage)),
-        )
-        for index, works in enumerate(turns):
-            if index == 0 or not self.is_early:
-                self._post(stage, "receive", works)
-            self.program.issue(stage, received)
-            if self.is_early and index + 1 < len(turns):
-                self._post(stage, "receive", turns[index + 1])
-            first, last = works[0].micro_batch, works[-1].micro_batch
-            self.program.issue(stage, block_of(*works), first, partner=last)
-            self._post(stage, "send", works)
-
-    def _turns(self, stage: int) -> Iterator[list[Work]]:
-        works = iter(self.orders[stage])
-        for work in works:
-            yield [work, next(works)] if work.is_paired else [work]
-
-    def _post(self, stage: int, kind: str, works: list[Work]) -> None:
-        for direction, micro_batch, chunk, _ in works:
-            is_forward = direction == "forward"
+        direction, micro_batch, chunk, is_paired = self.works[stage]
+        turn = np.arange(len(chunk)) - (np.cumsum(is_paired) - is_paired)
+        firsts, order = bounds(turn, 0), self.orders[stage]
+        blocks = [block_of(*order[a:b]) for a, b in itertools.pairwise(firsts.tolist())]
+        each, first, last = np.arange(len(blocks)), firsts[:-1], firsts[1:] - 1
+        # Each part has a turn, a place in it, a block, a micro-batch, a tag and a partner.
+        parts = [
+            (each, WAIT, len(blocks), -1, 0, -1),
+            (each, WORK, each, micro_batch[first], 0, micro_batch[last]),
+        ]
+        blocks.append(self.program.define([wait("receive")]))
+        for kind, way in itertools.product(
+            ("receive", "send"), ("forward", "backward")
+        ):
+            is_forward = way == "forward"
             other = chunk + (1 if (kind == "send") == is_forward else -1)
-            peer = self.stage_of.get((other, micro_batch), stage)
-            if peer != stage and direction != "weight_grad":
-                sender = chunk if kind == "send" else other
-                tag = 2 * (micro_batch * self.pipeline.chunks + sender) + is_forward
-                way = "forward" if is_forward else "backward"
-                self.program.issue(
-                    stage, self.transfer(kind, way, peer), micro_batch, tag
-                )
+            peer = self.stage_of[other, micro_batch]
+            mine = (direction == WAYS[way]) & (peer != stage) & (peer != NOWHERE)
+            peers, block = np.unique(peer[mine], return_inverse=True)
+            sender = (chunk if kind == "send" else other)[mine]
+            tag = 2 * (micro_batch[mine] * self.pipeline.chunks + sender) + is_forward
+            is_early = (turn[mine] > 0) & (self.is_early and kind == "receive")
+            place = np.where(is_early, EARLY, SEND if kind == "send" else RECEIVE)
+            place += np.flatnonzero(mine) - first[turn[mine]]
+            when = turn[mine] - is_early, place
+            parts.append((*when, len(blocks) + block, micro_batch[mine], tag, -1))
+            blocks += [self._transfer(kind, way, each) for each in peers.tolist()]
+        rows = np.hstack([np.broadcast_arrays(*part) for part in parts])
+        self.program.issue_each(stage, blocks, *rows[2:, np.lexsort(rows[1::-1])])
 
     def _transfer(self, kind: str, way: str, peer: int) -> Array:
         op = Op(
@@ -90,3 +94,8 @@ class Pipeliner:
             label=kind,
         )
         return self.program.define([op])
+
+
+def _as_array(order: list[Work]) -> Array:
+    direction, *rest = zip(*order, strict=True)
+    return np.array([list(map(WAYS.get, direction)), *rest])
