@@ -154,6 +154,32 @@ WORK = schema(
     iterations=Int32,
     is_staggered=Boolean,  # a stage starts its next step without waiting for the others
 )
+# After a sharding search. The parts of `cost` are weighted, so that they add up to it.
+SHARDING = schema(
+    job=Int32,
+    operator=Int32,  # counts within its job
+    name=String,
+    kind=String,
+    layer=Int32,
+    input_splits=String,  # as in "4×1, 1×2"
+    output_splits=String,
+    inputs=pl.List(Int32),  # the operators whose outputs it reads
+    computation=Float64,
+    communication=Float64,  # that completes its output
+    redistribution=Float64,  # of its inputs, and of their gradients
+    gradients=Float64,
+    cost=Float64,
+    memory_bytes=Int64,  # on each device
+)
+SHARDING_SEARCHES = schema(
+    job=Int32,
+    cost=Float64,
+    unit=String,  # of every cost: s, or bytes under MindSpore's weights
+    memory_bytes=Int64,
+    capacity_bytes=Int64,
+    gap=Float64,  # the share of the cost that a better plan might save; null if unknown
+    entries=Int64,  # that the fronts of cost against memory held
+)
 
 # ---- flows
 

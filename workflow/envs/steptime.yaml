@@ -9,6 +9,7 @@ dependencies:
       - altair>=6
       - jinja2>=3.1
       - numba>=0.68
+      - onnx>=1.24
       - polars>=2.2
       - pyarrow>=27
       - pydantic>=2.14
