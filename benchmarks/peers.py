@@ -26,9 +26,12 @@ ONE_SPINE = {"cluster.fabric.spines": 1}
 def against_simgrid() -> Rows:
     for name, study in {
         "ring, 512 hosts": with_values(hosts(512, "all_reduce"), ONE_SPINE),
-        "symmetric all-to-all, 128 hosts": with_values(
-            hosts(128, "all_to_all"), ONE_SPINE
-        ),
+        **{
+            f"symmetric all-to-all, {count} hosts": with_values(
+                hosts(count, "all_to_all"), ONE_SPINE
+            )
+            for count in (128, 256)
+        },
         "hashed all-to-all, 128 hosts": hosts(128, "all_to_all", "ecmp"),
     }.items():
         job, ends_s = _as_simgrid_job(study)
@@ -36,13 +39,14 @@ def against_simgrid() -> Rows:
         peer = json.loads(
             subprocess.check_output(command, input=json.dumps(job), text=True)
         )
-        own_s = in_this_process(study).cpu_s
+        own_s, stages_s, _ = in_this_process(study)
         yield {
             "work": name,
             "flows": len(ends_s),
             "cpu_s": own_s,
             "simgrid_s": peer["cpu_s"],
             "ratio": peer["cpu_s"] / own_s,
+            "engine_ratio": peer["cpu_s"] / stages_s["engine"],
             "worst_gap_%": 100 * np.abs(ends_s / peer["ends_s"] - 1).max(),
         }
 

@@ -4,6 +4,7 @@ import multiprocessing
 import resource
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from cases import Study, model
 
 from steptime.cluster import simai_topology
 from steptime.pipeline import local
+from steptime.simulation import simulate
 from steptime.workload import simai_file
 
 # A run is repeated until this much time has gone, and the quickest counts.
@@ -27,16 +29,22 @@ class Timing(NamedTuple):
 
 def in_this_process(study: Study, folder: Path = Path()) -> Timing:
     next(local.run_study(model("llama3-8b", 16, 8192, 1)))  # It loads the kernels.
-    run_stage, stages_s = local.run_stage, Counter[str]()
+    stages_s = Counter[str]()
 
-    def timed(stage: str, *arguments: Any) -> Any:
-        start_s = time.process_time()
-        tables = run_stage(stage, *arguments)
-        stages_s[stage] = time.process_time() - start_s
-        return tables
+    def timed(function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start_s = time.process_time()
+            result = function(*arguments)
+            stages_s[name or arguments[0]] = time.process_time() - start_s
+            return result
+
+        return call
 
     runs: list[tuple[float, dict[str, float]]] = []
-    with mock.patch.object(local, "run_stage", timed):
+    with (
+        mock.patch.object(local, "run_stage", timed(local.run_stage)),
+        mock.patch.object(simulate, "solve", timed(simulate.solve, "engine")),
+    ):
         while sum(cpu_s for cpu_s, _ in runs) < LEAST_TOTAL_S:
             _forget()
             start_s = time.process_time()

@@ -59,9 +59,14 @@ def fingerprint(*columns: ArrayLike) -> Array:
 
 def classes(keys: Array) -> tuple[Array, Array]:
     """Number equal keys by first appearance: each key's class, and each class's first."""
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return np.argsort(order)[inverse], first[order]
+    # `np.unique` would need a stable sort for this, which is several times slower.
+    order = np.argsort(keys)
+    opens = np.ones(len(keys), bool)
+    opens[1:] = np.diff(keys[order]) != 0
+    first = np.minimum.reduceat(order, np.flatnonzero(opens))
+    by_appearance, kind = np.argsort(first), np.empty_like(order)
+    kind[order] = np.argsort(by_appearance)[np.cumsum(opens) - 1]
+    return kind, first[by_appearance]
 
 
 def refine(
