@@ -234,6 +234,16 @@ def test_step_table_with_its_hazards(tmp_path):
     assert spans["rank", "job", "iteration"].rows() == [(3, 13, 1)] * 2 + [(3, 13, 2)]
 
 
+def test_files_that_other_programs_have_saved_again(tmp_path):
+    header = HEADER.replace("Device_id", "Device ID").replace(",", ";")
+    text = f"Run 42\n\n{header}\n5;1;N/A;N/A;150;50;N/A;N/A;N/A;1\n;;;\n"
+    (tmp_path / "steps.csv").write_text(text, encoding="utf-8-sig")
+    Kineto(1).kernel("a", 0, 1, 2, stream="7").kernel("b", 2, 3, 4, 8.0).write(tmp_path)
+    spans, marks = read_profiles(tmp_path).values()
+    assert marks["rank"].to_list() == [1, 5]
+    assert spans["stream"].to_list() == ["7", "8"]
+
+
 def test_a_single_device_has_marks_and_no_reduces(tmp_path):
     (tmp_path / "steps.csv").write_text(f"{HEADER}\n0,1,N/A,N/A,150,50,N/A,N/A,N/A,1\n")
     spans, marks = read_profiles(tmp_path).values()

@@ -1,7 +1,12 @@
 """Small traces, as the profilers write them. Times are microseconds."""
 
 import gzip
+import io
 import json
+
+from google.protobuf import proto
+
+from steptime.profiles.chakra import message_classes
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)"
 SEND_RECV = "ncclDevKernel_SendRecv(ncclDevComm*)"
@@ -65,3 +70,19 @@ class Kineto:
     def write(self, folder, name=None, **header):
         content = {"distributedInfo": self.info, "traceEvents": self.events} | header
         return write_json(folder / (name or f"rank-{self.info['rank']}.json"), content)
+
+
+def write_chakra(prefix, rank, nodes):
+    """Each node is a mapping of its fields, with its attributes among them."""
+    classes, content = message_classes(), io.BytesIO()
+    proto.serialize_length_prefixed(classes["Metadata"](version="1.0"), content)
+    for given in nodes:
+        fields = classes["Node"].DESCRIPTOR.fields_by_name
+        node = classes["Node"](**{k: v for k, v in given.items() if k in fields})
+        for name in given.keys() - set(fields):
+            slot = {bool: "value12", int: "value3", str: "value13"}[type(given[name])]
+            node.attr.add(name=name, **{slot: given[name]})
+        proto.serialize_length_prefixed(node, content)
+    path = prefix.with_name(f"{prefix.name}.{rank}.et")
+    path.write_bytes(content.getvalue())
+    return path

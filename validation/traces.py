@@ -1,4 +1,5 @@
-"""The readers of measured runs, against what other tools make of the same files.
+"""The readers of measured runs, against what other tools make of the same files,
+and replays against the steps that they replay.
 
     python validation/traces.py SAMPLES
 
@@ -17,6 +18,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steptime.files import chakra_files
+from steptime.pipeline.local import run_study
 from steptime.profiles.reader import read_profiles
 
 Rows = Iterator[dict[str, Any]]
@@ -24,6 +27,22 @@ IS_COMPUTE = pl.col("kind") == "compute"
 IS_CALL = pl.col("dimension").is_not_null()
 # msprof's lanes are rounded to 10 ns each, and an iteration has about 125.
 MSPROF_ROUNDING_US = 1
+REPLAY_TOLERANCE = 0.1
+# From NVIDIA's data sheet. The trace names the GPU but not the server; eight of them are
+# wired directly to each other. Ampere is the oldest generation with NCCL constants.
+V100_SERVER = {
+    "gpu": {
+        "generation": "ampere",
+        "flops": "125 TFLOP/s",
+        "memory": "32 GiB",
+        "memory_bandwidth": "900 GB/s",
+        "nvlink_bandwidth": "150 GB/s",
+    },
+    "gpus": 8,
+    "intra_node": "mesh",
+}
+# The other runs lack ranks, and do not say how their GPUs were connected.
+REPLAYED = {"dlrm_8rank": V100_SERVER}
 
 
 def union_us(spans: pl.DataFrame) -> float:
@@ -86,8 +105,44 @@ def against_msprof(run: Path) -> Rows:
         }
 
 
+def _simulated_s(cluster: dict[str, Any], **workload: Path) -> float:
+    study = {"cluster": cluster, "workload": workload}
+    return next(run_study(study))["summary"]["step_time_s"].item()
+
+
+def against_step(run: Path) -> Rows:
+    if cluster := REPLAYED.get(run.name):
+        step_s = (pl.col("end_s") - pl.col("start_s")).mean()
+        ranks = read_profiles(run)["marks"].group_by("rank").agg(step_s=step_s)
+        slowest_s, replay_s = ranks["step_s"].max(), _simulated_s(cluster, profile=run)
+        yield {
+            "run": run.name,
+            "slowest_rank_ms": slowest_s * 1e3,
+            "replay_ms": replay_s * 1e3,
+            "error_%": 100 * (replay_s / slowest_s - 1),
+            "passes": abs(replay_s / slowest_s - 1) < REPLAY_TOLERANCE,
+        }
+
+
+def run_chakra(run: Path) -> Rows:
+    for first in sorted(run.glob("*.0.et*")):
+        prefix = run / first.name.partition(".0.et")[0]
+        step_s = _simulated_s({"gpu": "A100", "gpus": 8}, chakra=prefix)
+        yield {
+            "trace": f"{run.name}/{prefix.name}",
+            "ranks": len(chakra_files(prefix)),
+            "step_us": step_s * 1e6,
+            "passes": 0 < step_s < np.inf,
+        }
+
+
 def main(samples: Path) -> int:
-    checks = [("kineto", against_hta), ("msprof", against_msprof)]
+    checks = [
+        ("kineto", against_hta),
+        ("msprof", against_msprof),
+        ("kineto", against_step),
+        ("chakra", run_chakra),
+    ]
     failures = 0
     for folder, check in checks:
         runs = sorted(filter(Path.is_dir, (samples / folder).iterdir()))

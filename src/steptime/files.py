@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import itertools
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -52,6 +53,15 @@ def profile_files(path: Path) -> list[Path]:
         if file.name.lower().removesuffix(".gz").endswith((".json", ".csv"))
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and file.is_file()
+    )
+
+
+def chakra_files(prefix: Path) -> list[tuple[int, Path]]:
+    """Each file PREFIX.RANK.et, gzipped or not, after its rank."""
+    name = re.compile(rf"{re.escape(prefix.name)}\.(\d{{1,9}})\.et(\.gz)?")
+    files = prefix.parent.iterdir() if prefix.parent.is_dir() else []
+    return sorted(
+        (int(found[1]), file) for file in files if (found := name.fullmatch(file.name))
     )
 
 

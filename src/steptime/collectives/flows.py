@@ -13,6 +13,7 @@ from steptime.collectives.catalogue import ALGORITHMS
 from steptime.collectives.graph import FLOW, PARENT, FlowGraph, Shape, check_connections
 from steptime.collectives.nccl import NcclTuner
 from steptime.collectives.simai import SimaiTuner
+from steptime.parallel.groups import regroup
 from steptime.study.hardware import IntraNode
 from steptime.study.stages import FlowsSettings
 from steptime.tables import FLOWS, GRAPHS, PARENTS, PARTIES, Tables, conform, table
@@ -20,6 +21,8 @@ from steptime.vocabulary import Collective
 
 
 def build_flows(settings: FlowsSettings, tables: Tables) -> Tables:
+    regrouped = regroup(tables)
+    tables = tables | regrouped
     calls, op_calls = match_calls(tables)
     tuner = (NcclTuner if settings.collectives.tuning == "nccl" else SimaiTuner)(
         settings
@@ -48,7 +51,7 @@ def build_flows(settings: FlowsSettings, tables: Tables) -> Tables:
             check_connections(connections)
         parties.append(table(PARTIES, call=call.call, graph=graph_of, ranks=ranks))
     tuner.check_all_used()
-    return {
+    return regrouped | {
         "calls": calls,
         "op_calls": op_calls,
         "parties": conform(

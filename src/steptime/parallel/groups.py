@@ -1,6 +1,7 @@
 """The groups stage: communicators in Megatron's order, and each rank's GPU."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,13 @@ from steptime.arrays import Array
 from steptime.parallel.placement import place_jobs
 from steptime.study.stages import Degrees, GroupsSettings
 from steptime.tables import MEMBERS, RANKS, Tables, table
+
+
+class Layout(NamedTuple):
+    """Roles and communicators of a program's own, which its degrees do not give."""
+
+    roles: Array  # by rank, counting from 0 with no gaps
+    groups: dict[str, Array]  # each a matrix of ranks, with a row for each communicator
 
 
 def communicators(degrees: Degrees) -> dict[str, Array]:
@@ -49,36 +57,61 @@ def _along(grid: Array, axis: int) -> Array:
     return np.moveaxis(grid, axis, -1).reshape(-1, grid.shape[axis])
 
 
+def stage_roles(degrees: Degrees) -> Array:
+    """Each rank's role, when the roles are the pipeline's stages."""
+    return np.arange(degrees.ranks) // (degrees.ranks // degrees.pp)
+
+
+def members_table(groups: dict[str, Array], job: int, first_rank: int) -> pl.DataFrame:
+    if not groups:
+        return pl.DataFrame(schema=MEMBERS)
+    names, matrices = zip(*sorted(groups.items()), strict=True)
+    places = np.hstack([np.indices(each.shape).reshape(2, -1) for each in matrices])
+    group = np.repeat(np.arange(len(names)), [each.size for each in matrices])
+    return table(
+        MEMBERS,
+        job=job,
+        group=pl.Series(names).gather(group),
+        communicator=places[0],
+        position=places[1],
+        rank=first_rank + np.concatenate(matrices, axis=None),
+    )
+
+
 def build_groups(settings: GroupsSettings, _: Tables) -> Tables:
     """Ranks and roles count on from one job to the next."""
     ranks, members = [], []
     first_rank = first_role = 0
     for job, gpu in enumerate(place_jobs(settings)):
-        degrees, rank = settings.jobs[job].degrees, np.arange(len(gpu))
+        degrees = settings.jobs[job].degrees
         ranks.append(
             table(
                 RANKS,
-                rank=first_rank + rank,
+                rank=first_rank + np.arange(len(gpu)),
                 job=job,
-                role=first_role + rank // (degrees.ranks // degrees.pp),
+                role=first_role + stage_roles(degrees),
                 gpu=gpu,
                 host=gpu // settings.gpus_per_node,
                 rail=gpu % settings.gpus_per_node,
                 domain=gpu // settings.nvlink_domain,
             )
         )
-        names, matrices = zip(*sorted(communicators(degrees).items()), strict=True)
-        places = np.hstack([np.indices(each.shape).reshape(2, -1) for each in matrices])
-        group = np.repeat(np.arange(len(names)), [each.size for each in matrices])
-        members.append(
-            table(
-                MEMBERS,
-                job=job,
-                group=pl.Series(names).gather(group),
-                communicator=places[0],
-                position=places[1],
-                rank=first_rank + np.concatenate(matrices, axis=None),
-            )
-        )
+        members.append(members_table(communicators(degrees), job, first_rank))
         first_rank, first_role = first_rank + degrees.ranks, first_role + degrees.pp
     return {"ranks": pl.concat(ranks), "members": pl.concat(members)}
+
+
+def regroup(tables: Tables) -> Tables:
+    """`ranks` and `members` as the program stage changes them, if it does.
+
+    The program stage does not wait for this one, so that scenarios which differ only in
+    placement share it. Its groups take the place of those with the same job and name.
+    """
+    if "own_roles" not in tables:
+        return {}
+    own = tables["own_members"]
+    kept = tables["members"].join(own, on=["job", "group"], how="anti")
+    return {
+        "ranks": tables["ranks"].with_columns(tables["own_roles"]["role"]),
+        "members": pl.concat([kept, own]).sort(pl.all()),
+    }

@@ -22,11 +22,13 @@ from steptime.study.stages import (
     MetricsSettings,
     PlacedJob,
     ProgramSettings,
+    Replay,
     SimaiRun,
     SimulateSettings,
     TransformerRun,
 )
-from steptime.study.workloads import SimaiWorkload
+from steptime.study.workloads import ChakraWorkload, SimaiWorkload, TracedWorkload
+from steptime.workload.replay import ranks_of_replay
 from steptime.workload.simai_file import read_simai_workload
 from steptime.workload.simai_plan import plan_of
 from steptime.workload.transformer_plan import pipeline_of
@@ -89,6 +91,12 @@ def _program(job: Job, gpus: int, cluster: Survey) -> JobProgram:
         plan, gpus = plan_of(file, plan, gpus, cluster.gpus_per_node)
         simai = SimaiRun(file=workload.simai, vpp=plan.vpp, schedule=plan.schedule)
         workload = None
+    replay = None
+    if isinstance(workload, TracedWorkload):
+        gpus = ranks_of_replay(workload, gpus, is_asked=job.gpus is not None)
+        gpu = cluster.gpu if isinstance(workload, ChakraWorkload) else None
+        replay = Replay(traces=workload, processor=gpu.part(Processor) if gpu else None)
+        workload = None
     degrees = fit_degrees(plan, gpus)
     if job.model and job.training:
         if cluster.gpu is None:
@@ -111,6 +119,7 @@ def _program(job: Job, gpus: int, cluster: Survey) -> JobProgram:
         transformer=run,
         simai=simai,
         collective=workload,
+        replay=replay,
     )
 
 

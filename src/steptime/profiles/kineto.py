@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ RUNTIME = {"cuda_runtime", "cuda_driver", "Runtime"}
 OPERATORS = {"cpu_op", "user_annotation", "Operator"}
 UNUSED = {"python_function", "gpu_user_annotation", "Trace", "overhead"}
 STEP = re.compile(r"ProfilerStep#(\d{1,9})")
+DEVICE = re.compile(r"\d{1,6}")
 BACKWARD = "autograd::engine::evaluate_function"
 NOTED = ("ProfilerStep#", BACKWARD, ANNOTATION, RECORD, "c10d::")
 WAITERS = {
@@ -28,14 +29,14 @@ WAITERS = {
     "DeviceSynchronize": "device",
     "CtxSynchronize": "device",
     "Synchronize": "host",
-    "Memcpy": "host",
+    "Memcpy": "copy",
 }
 
 
 class Origin(Struct, gc=False):
     correlation: int | None = None
-    stream: Any = None
-    device: Any = None
+    stream: int | str | None = None
+    device: int | str | None = None
 
 
 class Sorted(NamedTuple):
@@ -56,7 +57,7 @@ def read_kineto(document: Document) -> list[Recording]:
             "has no device events; profile with ProfilerActivity.CUDA among the activities"
         )
     devices = [
-        origin.device if isinstance(origin.device, int) else 0
+        int(text) if DEVICE.fullmatch(text := str(origin.device)) else 0
         for origin in events.origins
     ]
     if (rank := document.header.distributed.rank) is not None:
@@ -85,11 +86,7 @@ def _sort(document: Document) -> Sorted:
         elif event.cat not in UNUSED:
             others.append(event)
     origins = document.arguments(others, Origin)
-    own = [
-        at
-        for at, origin in enumerate(origins)
-        if isinstance(origin.stream, int) and origin.stream != -1
-    ]
+    own = [at for at, origin in enumerate(origins) if str(origin.stream).isdecimal()]
     return Sorted(
         [others[at] for at in own], [origins[at] for at in own], runtime, noted
     )
@@ -210,7 +207,8 @@ def _steps(
                 start_ns[own & is_compute].min(),
                 end_ns[own & is_backward].max(),
             ]
-        rows.append((0, numbers[at], first_ns, *passes_ns, previous_end_ns))
+        marks_ns = first_ns, *passes_ns, previous_end_ns
+        rows.append((0, numbers[at], *marks_ns, opened_ns, closed_ns))
     return pl.DataFrame(rows, STEPS, orient="row")
 
 

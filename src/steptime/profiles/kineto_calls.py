@@ -80,7 +80,7 @@ class CallReader:
         self, kernel: Event, notes: Notes, thread: Any, launch_ns: int
     ) -> dict[str, Any]:
         annotation, inputs = self._annotations.around(thread, launch_ns)
-        if not notes.collective:
+        if not notes.collective and notes.sent is None:
             _, notes = self._records.around(thread, launch_ns)
         names = notes.collective, annotation, kernel.name.partition("(")[0]
         kind, collective = next(

@@ -15,7 +15,7 @@ HARDWARE = {"Ascend Hardware", "Step Trace", "Task Scheduler"}
 HCCL = {"HCCL", "Communication"}
 COMPUTE_TASK = re.compile("AI_?(CORE|CPU|VEC)|MIX_AI|FFTS")
 MEMORY_TASK = re.compile("MEMCPY|MEMSET")
-MODEL = re.compile(r"Model ID:\s*(\d{1,10})")
+MODEL = re.compile(r"Model\sID:\s*(\d{1,10})")
 GROUP = re.compile("Group (.+) Communication")
 # The 2023 form names its device only in the path: NAME_device_model_iteration.json.
 DEVICE_IN_PATH = re.compile(
@@ -39,7 +39,7 @@ class Arguments(Struct):
     forward_start: Raw = field(default=Raw(b"0"), name="FP Start")
     backward_end: Raw = field(default=Raw(b"0"), name="BP End")
     task: Any = field(default="", name="Task Type")
-    carrier: Any = field(default=None, name="stream id")
+    carrier: int | str | None = field(default=None, name="stream id")
     count: Any = None
     data_type: Any = ""
     rank_size: Rank | None = None
@@ -97,7 +97,7 @@ class _Lanes:
         for event, arguments in reversed(described):
             if event.ph == "M":
                 self.note(event, arguments)
-        self._carriers = {str(each.carrier) for _, each in described if each.carrier}
+        self._carriers = {str(each.carrier) for _, each in described}
 
     def note(self, event: Event, arguments: Arguments) -> None:
         thread = event.tid if event.name == "thread_name" else None

@@ -81,7 +81,7 @@ def _read_file(path: Path) -> list[Recording]:
 
 def _with_tags(work: pl.DataFrame) -> pl.DataFrame:
     """Ranks make a group's calls in one order, and so do the two ends of a connection."""
-    kind, step = pl.col("kind"), ["job", "iteration", "group"]
+    kind, step = pl.col("kind"), ["job", "iteration", "group", "collective"]
     calls = (
         work.lazy()
         .with_row_index("row")

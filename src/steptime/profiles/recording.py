@@ -28,9 +28,11 @@ STEPS = schema(
     job=Int32,
     iteration=Int32,
     **{f"{name[:-2]}_ns": Int64 for name in MARKS if name.endswith("_s")},
+    host_start_ns=Int64,
+    host_end_ns=Int64,
 )
 # Calls by which the host orders work: `stream` makes one stream wait for another, and
-# `host` and `device` make the host wait, for one stream and for all.
+# `host` and `device` make the host wait, for one stream and for all. A `copy` may.
 WAITS = schema(start_ns=Int64, end_ns=Int64, waiter=String)
 
 

@@ -35,7 +35,8 @@ def read_step_table(document: Document) -> list[Recording]:
     if found is None:
         columns = "Iteration ID, Iteration End(us) and Iteration Time(us)"
         raise document.refuse(f"has no header; name the columns {columns}")
-    header_line, delimiter, header = found
+    header_line, delimiter, names = found
+    header = [name.replace("_", " ") for name in names]
     reader = csv.reader(lines[header_line:], delimiter=delimiter)
     try:
         for cells in reader:
@@ -89,7 +90,7 @@ def _row(cells: list[tuple[str, str]], device: int) -> tuple[int, dict[str, Any]
     if end_ns and duration_ns == end_ns:  # It starts with the clock.
         step["start_ns"] = 0
     return (
-        _whole("device_id", named.get("device_id", "N/A"), device, 2**20),
+        _whole("device id", named.get("device id", "N/A"), device, 2**20),
         step,
         reduces,
     )

@@ -1,7 +1,7 @@
 """What all groups of settings share: strictness, presets, and input files."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
@@ -21,7 +21,7 @@ from pydantic import (
 from ruamel.yaml import YAML
 
 from steptime.errors import suggest
-from steptime.files import parse_yaml, read_text
+from steptime.files import chakra_files, parse_yaml, profile_files, read_text
 from steptime.locations import PRESETS
 
 
@@ -162,8 +162,12 @@ def _digest(version: tuple[Path, int, int]) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _beside_study(path: Path, info: ValidationInfo) -> Path:
+    return ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
+
+
 def _locate(path: Path, info: ValidationInfo) -> Path:
-    located = ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
+    located = _beside_study(path, info)
     if not located.is_file():
         raise ValueError(f"{located} is not a file; give a path relative to the study")
     return located
@@ -173,6 +177,36 @@ def _path_or_content(path: Path, info: SerializationInfo) -> str:
     return _digest(file_version(path)) if info.context == "content" else str(path)
 
 
+def _file_set(
+    files_of: Callable[[Path], list[Path]], absence: str
+) -> tuple[AfterValidator, PlainSerializer]:
+    """For a path that stands for several files, whose names matter too."""
+
+    def locate(path: Path, info: ValidationInfo) -> Path:
+        located = _beside_study(path, info)
+        if not any(map(Path.is_file, files_of(located))):
+            mend = "give a path relative to the study"
+            raise ValueError(f"{absence.format(located)}; {mend}")
+        return located
+
+    def describe(path: Path, info: SerializationInfo) -> str:
+        if info.context != "content":
+            return str(path)
+        return " ".join(
+            f"{str(file).removeprefix(str(path))}={_digest(file_version(file))}"
+            for file in files_of(path)
+        )
+
+    return AfterValidator(locate), PlainSerializer(describe)
+
+
+_PROFILES = _file_set(profile_files, "{} is not a profile, nor a folder with any")
+_CHAKRA = _file_set(
+    lambda prefix: [file for _, file in chakra_files(prefix)],
+    "no file is named like {}.0.et",
+)
+
+
 def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
@@ -180,6 +214,8 @@ def _refuse_boolean(value: Any) -> Any:
 
 
 InputFile = Annotated[Path, AfterValidator(_locate), PlainSerializer(_path_or_content)]
+ProfileFolder = Annotated[Path, *_PROFILES]
+ChakraPrefix = Annotated[Path, *_CHAKRA]
 Index = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_refuse_boolean)]
 Count = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(_refuse_boolean)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

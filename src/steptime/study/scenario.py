@@ -11,7 +11,12 @@ from steptime.study.models import Model
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
 from steptime.study.units import Duration
-from steptime.study.workloads import SimaiWorkload, SingleCollective, Workload
+from steptime.study.workloads import (
+    SimaiWorkload,
+    SingleCollective,
+    TracedWorkload,
+    Workload,
+)
 
 DEGREES = {"tp", "cp", "pp", "dp", "ep", "etp"}
 SIMAI_PLAN = {"tp", "pp", "dp", "ep", "vpp", "schedule"}
@@ -35,6 +40,8 @@ class Task(Settings):
         self.refuse_keys(["model", "training"], "beside a workload")
         if isinstance(self.workload, SimaiWorkload):
             used, reason = SIMAI_PLAN, "on a SimAI workload"
+        elif isinstance(self.workload, TracedWorkload):
+            used, reason = set(), "on a trace, which has its own groups"
         elif self.workload.group == "world":
             used, reason = set(), "on a collective over all GPUs"
         else:

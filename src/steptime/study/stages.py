@@ -10,7 +10,7 @@ from steptime.study.models import Model
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
 from steptime.study.units import Bandwidth, Duration
-from steptime.study.workloads import SingleCollective
+from steptime.study.workloads import SingleCollective, TracedWorkload
 
 
 class Degrees(Settings):
@@ -68,6 +68,11 @@ class SimaiRun(Settings):
     schedule: str
 
 
+class Replay(Settings):
+    traces: TracedWorkload
+    processor: Processor | None = None  # for work that a trace sizes but does not time
+
+
 class JobProgram(Settings):
     name: str
     start: Duration
@@ -75,6 +80,7 @@ class JobProgram(Settings):
     transformer: TransformerRun | None = None
     simai: SimaiRun | None = None
     collective: SingleCollective | None = None
+    replay: Replay | None = None
 
 
 class ProgramSettings(Settings):

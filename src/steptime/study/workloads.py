@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from steptime.study.base import Count, InputFile, Settings
+from steptime.study.base import ChakraPrefix, Count, InputFile, ProfileFolder, Settings
 from steptime.study.units import Bytes
 from steptime.vocabulary import Collective, Dimension
 
@@ -35,13 +35,27 @@ class SimaiWorkload(Settings):
     simai: InputFile
 
 
+class ChakraWorkload(Settings):
+    chakra: ChakraPrefix
+
+
+class ProfileWorkload(Settings):
+    profile: ProfileFolder
+
+
+TracedWorkload = ChakraWorkload | ProfileWorkload
+
+
 def _workload_kind(given: Any) -> str:
     keys = dict(given) if isinstance(given, dict | Settings) else {}
-    return "<simai>" if "simai" in keys else "<collective>"
+    kinds = (kind for kind in ("simai", "chakra", "profile") if kind in keys)
+    return f"<{next(kinds, 'collective')}>"
 
 
 Workload = Annotated[
     Annotated[SingleCollective, Tag("<collective>")]
-    | Annotated[SimaiWorkload, Tag("<simai>")],
+    | Annotated[SimaiWorkload, Tag("<simai>")]
+    | Annotated[ChakraWorkload, Tag("<chakra>")]
+    | Annotated[ProfileWorkload, Tag("<profile>")],
     Discriminator(_workload_kind),
 ]

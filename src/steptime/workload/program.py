@@ -4,18 +4,23 @@ import numpy as np
 import polars as pl
 
 from steptime.errors import InputError, InvalidScenario
-from steptime.parallel.groups import communicators
+from steptime.parallel.groups import communicators, members_table, stage_roles
 from steptime.study.stages import Degrees, JobProgram, ProgramSettings
 from steptime.study.workloads import SingleCollective
-from steptime.tables import FACTORS, WORK, Tables, table
+from steptime.tables import FACTORS, RANKS, WORK, Tables, table
 from steptime.workload.builder import Op, Program
+from steptime.workload.explicit import ExplicitProgram
+from steptime.workload.replay import replay_program
 from steptime.workload.simai import simai_program
 from steptime.workload.transformer import TransformerStep
 
 
 def build_program(settings: ProgramSettings, _: Tables) -> Tables:
-    """Ops, roles, ranks and factors count on from one job to the next."""
-    parts = []
+    """Ops, roles, ranks and factors count on from one job to the next.
+
+    If any job has a layout of its own, there are two more tables, for `regroup`.
+    """
+    parts, roles, members = [], [], []
     first_op = first_role = first_rank = first_factor = 0
     for number, job in enumerate(settings.jobs):
         program, work = _lower(job)
@@ -46,20 +51,32 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
                 ),
             }
         )
+        if isinstance(program, ExplicitProgram):
+            roles.append(first_role + program.layout.roles)
+            members.append(members_table(program.layout.groups, number, first_rank))
+        else:
+            roles.append(first_role + stage_roles(job.degrees))
         first_op, first_factor = first_op + len(ops), first_factor + len(values)
         first_role, first_rank = (
-            first_role + job.degrees.pp,
+            int(roles[-1].max()) + 1,
             first_rank + job.degrees.ranks,
         )
-    return {name: pl.concat(part[name] for part in parts) for name in parts[0]}
+    tables = {name: pl.concat(part[name] for part in parts) for name in parts[0]}
+    if members:
+        role = np.concatenate(roles)
+        tables["own_roles"] = table(RANKS, role=role).select("role")
+        tables["own_members"] = pl.concat(members)
+    return tables
 
 
-def _lower(job: JobProgram) -> tuple[Program, dict[str, float]]:
+def _lower(job: JobProgram) -> tuple[Program | ExplicitProgram, dict[str, float]]:
     if run := job.transformer:
         step = TransformerStep(run, job.degrees)
         return step.program(), step.figures()
     if job.simai:
         return simai_program(job.simai, job.degrees), {}
+    if job.replay:
+        return replay_program(job.replay, job.degrees.ranks)
     assert job.collective
     return _collective_program(job.collective, job.degrees), {}
 
