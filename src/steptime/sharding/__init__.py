@@ -1,0 +1,1 @@
+"""The search for a way to split each operator of a graph over the devices."""
