@@ -4,7 +4,8 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
-from steptime.pipeline import shards
+from steptime.pipeline import records, shards
+from steptime.sources import digest
 
 min_version("9.0")
 
@@ -15,16 +16,19 @@ STUDY_FOLDER = Path() if "studies" in config else HERE
 configfile: HERE / "config" / "config.yaml"
 
 
-JOBS = shards.plan_or_exit(config, STUDY_FOLDER)
+JOBS = shards.plan_or_exit(config, STUDY_FOLDER, workflow.is_main_process)
 IN_CONDA = "conda" in map(str, workflow.deployment_settings.deployment_method)
 START_JOB = shards.python(IN_CONDA)
 
 
+onstart:
+    JOBS.watch()
+
+
 rule all:
     input:
-        reports=expand("results/{study}/report.html", study=JOBS.studies),
-        timelines=expand("results/{study}/timelines", study=JOBS.studies),
-        manifests=[path for paths in JOBS.manifests.values() for path in paths],
+        checked=f"results/.work/checked/{digest(*JOBS.studies)}",
+        shards=JOBS.manifests,
 
 
 include: "workflow/rules/stages.smk"

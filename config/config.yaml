@@ -3,5 +3,5 @@ studies:
   - config/studies/fabrics.yaml
   - config/studies/schedules.yaml
 
-# Jobs for each stage, at most. Changing it recomputes nothing.
-shards: 4
+# Jobs for each stage: auto, or a number. Changing it recomputes nothing.
+shards: auto

@@ -105,7 +105,7 @@ def test_it_writes_only_inside_its_folder_and_names_stay_text(done):
     for timeline in (results / "timelines").glob("*.json"):
         assert {
             event["ph"] for event in json.loads(timeline.read_text())["traceEvents"]
-        } == {"M", "X"}
+        } >= {"M", "X", "C", "s", "f"}
 
 
 def test_every_column_is_documented(done):

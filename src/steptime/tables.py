@@ -266,6 +266,20 @@ OUTCOMES = schema(
 BOTTLENECKS = schema(call=Int32, tier=String)
 LINK_LOADS = schema(link=Int32, carried_bytes=Float64)
 
+# ---- analysis
+
+# What one rank sends to another in a run, and the time of the calls in which it does.
+MATRIX = schema(
+    job=Int32,
+    group_name=String,
+    collective=COLLECTIVE,
+    source=Int32,
+    destination=Int32,
+    transport=String,
+    size_bytes=Int64,
+    time_s=Float64,
+)
+
 # ---- any stage, in place of its tables, when it finds that the scenario cannot exist
 
 REFUSAL = schema(reason=String)

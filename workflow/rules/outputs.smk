@@ -1,53 +1,106 @@
-# A study's file under .work is rewritten only when its scenarios or the code change.
+# A study's plan is rewritten only when its scenarios or the code change. Each job writes
+# under results/.work, and then puts a copy in place of the last run's.
+
+
+wildcard_constraints:
+    study=r"[^/.][^/]*",
 
 
 rule aggregate:
     input:
-        study="results/.work/studies/{study}.json",
-        metrics=ancient(JOBS.manifests["metrics"]),
+        work="results/.work/studies/{study}.json",
+        manifests=lambda wildcards: JOBS.before(f"study {wildcards.study}"),
     output:
-        database="results/{study}/results.sqlite",
-        summary="results/{study}/summary.csv",
+        database="results/.work/outputs/{study}/results.sqlite",
+        summary="results/.work/outputs/{study}/summary.csv",
     log:
         "results/.work/logs/aggregate/{study}.log",
     conda:
         "../envs/steptime.yaml"
+    resources:
+        mem_mb=shards.mem_mb,
+        runtime=shards.runtime_minutes,
     params:
         start=START_JOB,
     shell:
-        "POLARS_MAX_THREADS={threads} {params.start:q} aggregate {input.study:q} "
-        "{output.database:q} {output.summary:q} > {log:q} 2>&1"
+        "{params.start:q} aggregate {threads} {input.work:q} {output.database:q} "
+        "> {log:q} 2>&1"
 
 
 rule timeline:
     input:
-        study="results/.work/studies/{study}.json",
-        database="results/{study}/results.sqlite",
-        spans=ancient(JOBS.manifests["simulate"] + JOBS.manifests["groups"]),
+        work="results/.work/studies/{study}.json",
+        database="results/.work/outputs/{study}/results.sqlite",
     output:
-        folder=directory("results/{study}/timelines"),
+        mark=touch("results/.work/outputs/{study}/timelines.done"),
     log:
         "results/.work/logs/timeline/{study}.log",
     conda:
         "../envs/steptime.yaml"
+    resources:
+        mem_mb=shards.mem_mb,
+        runtime=shards.runtime_minutes,
     params:
         start=START_JOB,
     shell:
-        "POLARS_MAX_THREADS={threads} {params.start:q} timeline {input.study:q} "
-        "{input.database:q} {output.folder:q} > {log:q} 2>&1"
+        "{params.start:q} timeline {threads} {input.work:q} {input.database:q} "
+        "{output.mark:q} > {log:q} 2>&1"
 
 
 rule report:
     input:
-        database="results/{study}/results.sqlite",
+        database="results/.work/outputs/{study}/results.sqlite",
     output:
-        page="results/{study}/report.html",
+        page="results/.work/outputs/{study}/report.html",
+        figures=directory("results/.work/outputs/{study}/figures"),
     log:
         "results/.work/logs/report/{study}.log",
+    conda:
+        "../envs/steptime.yaml"
+    resources:
+        mem_mb=3000,
+        runtime=20,
+    params:
+        start=START_JOB,
+    shell:
+        "{params.start:q} report {threads} {wildcards.study:q} {input.database:q} "
+        "> {log:q} 2>&1"
+
+
+# It comes last, so that a failed scenario costs the others nothing.
+rule check:
+    input:
+        databases=expand(
+            "results/.work/outputs/{study}/results.sqlite", study=JOBS.studies
+        ),
+        rest=expand(
+            "results/.work/outputs/{study}/{file}",
+            study=JOBS.studies,
+            file=["report.html", "timelines.done"],
+        ),
+    output:
+        mark=touch("results/.work/checked/{studies}"),
+    log:
+        "results/.work/logs/check/{studies}.log",
+    localrule: True
     conda:
         "../envs/steptime.yaml"
     params:
         start=START_JOB,
     shell:
-        "{params.start:q} report {wildcards.study:q} {input.database:q} "
-        "{output.page:q} > {log:q} 2>&1"
+        "{params.start:q} check {threads} {input.databases:q} > {log:q} 2>&1"
+
+
+# For those who ask for a result by its name, as another workflow's rule may.
+rule name_output:
+    input:
+        made="results/.work/outputs/{study}/{file}",
+    output:
+        named="results/{study}/{file,results.sqlite|summary.csv|report.html}",
+    log:
+        "results/.work/logs/name_output/{study}/{file}.log",
+    localrule: True
+    conda:
+        "../envs/steptime.yaml"
+    shell:
+        "cp {input.made:q} {output.named:q} 2> {log:q}"

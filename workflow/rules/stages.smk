@@ -1,5 +1,4 @@
 # The store is no rule's output: Snakemake would delete it before running a job again.
-# Inputs are ancient because a shard's name already says all that it depends on.
 
 
 rule compile_kernels:
@@ -11,31 +10,36 @@ rule compile_kernels:
     priority: 1
     conda:
         "../envs/steptime.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=10,
     params:
         start=START_JOB,
     shell:
-        "{params.start:q} compile > {log:q} 2>&1"
+        "{params.start:q} compile {threads} > {log:q} 2>&1"
 
 
-# One rule for each of topology, groups, program, flows, simulate and metrics.
-for stage in JOBS.manifests:
+for stage in shards.SHARDED:
 
     rule:
         name:
             stage
         input:
-            work=ancient(f"results/.work/{stage}/{{shard}}.json"),
-            parents=ancient(JOBS.parents(stage)),
-            kernels=ancient([JOBS.compiled] if stage == "simulate" else []),
+            work=f"results/.work/{stage}/{{shard}}.json",
+            parents=lambda wildcards: JOBS.before(wildcards.shard),
         output:
             manifest=f"results/.work/{stage}/{{shard}}.done",
         log:
             f"results/.work/logs/{stage}/{{shard}}.log",
+        retries: records.ATTEMPTS - 1
         conda:
             "../envs/steptime.yaml"
+        resources:
+            mem_mb=shards.mem_mb,
+            runtime=shards.runtime_minutes,
+            attempt=lambda wildcards, attempt: attempt,
         params:
             start=START_JOB,
-            stage=stage,
         shell:
-            "POLARS_MAX_THREADS={threads} {params.start:q} shard {params.stage} "
-            "{input.work:q} {output.manifest:q} > {log:q} 2>&1"
+            "{params.start:q} shard {threads} {input.work:q} {output.manifest:q} "
+            "{resources.attempt} > {log:q} 2>&1"

@@ -67,9 +67,12 @@ def measure(settings: MetricsSettings, tables: Tables) -> Tables:
     spans, outcomes = tables["spans"], tables["outcomes"]
     exposed_s = exposure_s(spans)
     jobs = [_timed(job, tables, exposed_s) for job in tables["work"].to_dicts()]
-    ranks = rank_figures(spans, exposed_s, outcomes, jobs)
+    shares = rank_shares(outcomes, jobs)
+    ranks = rank_figures(
+        spans, exposed_s, outcomes.hstack([shares["iterations"]]), jobs
+    )
     jobs = [job | job_figures(job, ranks) for job in jobs]
-    collectives = collective_totals(spans, rank_shares(outcomes, jobs))
+    collectives = collective_totals(spans, shares)
     collectives = with_choices(collectives, tables)
     summary = _summary(jobs[0], collectives, tables["inventory"], settings)
     return {
@@ -115,10 +118,8 @@ def rank_figures(
     rank = spans["rank"].to_numpy()
     first = np.unique(bounds(rank, 0))[:-1]
     ranks = outcomes[np.searchsorted(outcomes["rank"].to_numpy(), rank[first])]
-    step_s, iterations = np.array(
-        [(job["step_time_s"], job["iterations"] or 1) for job in jobs]
-    )[ranks["job"].to_numpy()].T
-    parts_s = breakdown_s(spans, exposed_s, first) / iterations
+    step_s = np.array([job["step_time_s"] for job in jobs])[ranks["job"].to_numpy()]
+    parts_s = breakdown_s(spans, exposed_s, first) / ranks["iterations"].to_numpy()
     idle_s = step_s - parts_s.sum(axis=0)
     # What rounding leaves of a step with no idle time is not a bubble.
     parts_s[-1] = np.where(idle_s > 1e-12 * step_s, idle_s, 0)

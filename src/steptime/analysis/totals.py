@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
+from steptime.analysis.steps import IS_COMMUNICATION, IS_COMPUTE
 from steptime.tables import COLLECTIVE, Tables
 from steptime.vocabulary import bus_factor
 
-IS_COMPUTE = pl.col("kind") == "compute"
 _READY_S, _START_S, _JOINED_S, _END_S = map(
     pl.col, ("ready_s", "start_s", "joined_s", "end_s")
 )
@@ -22,7 +22,7 @@ _BANDWIDTHS = {
 def layer_totals(spans: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
     key = ["job", "layer", "name", "phase"]
     totals = _per_rank(
-        spans.filter(~pl.col("kind").is_in(["host", "idle"])),
+        spans.filter(~pl.col("kind").is_in(["host", "idle", "memory"])),
         shares,
         key,
         compute_s=(_END_S - _START_S) * IS_COMPUTE,
@@ -45,7 +45,7 @@ def layer_totals(spans: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
 
 def collective_totals(spans: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
     key = ["job", "group", "dimension", "collective", "members", "size_bytes"]
-    talking = spans.filter(pl.col("kind").is_in(["collective", "send", "receive"]))
+    talking = spans.filter(IS_COMMUNICATION)
     return _per_rank(talking, shares, key, calls=pl.col("repeats")).select(
         pl.col(key[0]),
         pl.col("group").alias("group_name"),
@@ -88,7 +88,9 @@ def _per_rank(
     labelled = [pl.col(name).first(ignore_nulls=True) for name in labels]
     return (
         spans.lazy()
-        .select("rank", *key, *labels, **values, bus_bytes=_MOVED_BYTES * _bus(spans))
+        .select(
+            "rank", *key, *labels, **values, bus_bytes=_MOVED_BYTES * bus_factors(spans)
+        )
         .group_by("rank", *key, maintain_order=True)
         .agg(summed.sum(), *labelled)
         .join(shares.lazy(), on="rank", maintain_order="left")
@@ -100,7 +102,7 @@ def _per_rank(
     )
 
 
-def _bus(spans: pl.DataFrame) -> pl.Series:
+def bus_factors(spans: pl.DataFrame) -> pl.Series:
     members = spans["members"].fill_null(1).to_numpy()
     sizes, size = np.unique(members, return_inverse=True)
     factors = [

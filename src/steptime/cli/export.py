@@ -1,6 +1,10 @@
 """`steptime export`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -8,34 +12,85 @@ from steptime.cluster.simai_topology import simai_topology_text
 from steptime.errors import InputError, suggest
 from steptime.files import replacing
 from steptime.output.database import inert
+from steptime.output.foreign import cluster_parallel, end_to_end, step_trace
+from steptime.output.timeline import write_timeline
 from steptime.pipeline.local import run_scenarios
-from steptime.pipeline.planning import PlannedScenario, plan_scenarios
+from steptime.pipeline.planning import PlannedScenario, plan_measured, plan_scenarios
 from steptime.simulation.flow_log import log_flows
-from steptime.study.reader import parse_overrides, read_study
+from steptime.study.reader import parse_overrides, read_study, validated
+from steptime.study.reporting import MeasuredRun
 from steptime.study.stages import FlowsSettings, GroupsSettings, SimulateSettings
+from steptime.tables import Tables
 
 # SimAI's word for the GPU decides only whether it may use NVLS.
 SIMAI_GPU_TYPES = {"ampere": "A100", "hopper": "H100", "blackwell": "H100"}
 
 
-def export_scenario(
-    what: str, study: Path, output: Path, name: str | None, assignments: list[str]
+@dataclass
+class Run:
+    """A scenario or a measured run, with the views of it that the formats need."""
+
+    scenario: PlannedScenario
+
+    @cached_property
+    def tables(self) -> Tables:
+        return next(run_scenarios([self.scenario]))
+
+    @property
+    def is_measured(self) -> bool:
+        return "analyze" in self.scenario.keys
+
+    def simulated_up_to(self, stage: str) -> Tables:
+        if self.is_measured:
+            raise InputError(f"{self.scenario.origin}: has no such data; name a study")
+        return next(run_scenarios([self.scenario.up_to(stage)]))
+
+    def steps(self) -> pl.DataFrame:
+        """Those of every rank that is known, with its stage."""
+        steps = self.tables["steps"]
+        if self.is_measured:
+            stages = cluster_parallel.stages_of(self.tables["spans"])
+            return steps.join(stages, on="rank", maintain_order="left")
+        ranks = self.tables["placement"].select(
+            "rank", "same_as", "stage", device="rank"
+        )
+        return ranks.join(
+            steps.drop("device"),
+            left_on="same_as",
+            right_on="rank",
+            maintain_order="left_right",
+        )
+
+    def iterations(self) -> list[step_trace.Iteration]:
+        return step_trace.iterations_of(self.tables["steps"], self.tables["spans"])
+
+
+def export_run(
+    what: str, source: Path, output: Path, name: str | None, assignments: list[str]
 ) -> None:
     overrides = parse_overrides(assignments)
-    if output.resolve() == study.resolve():
-        raise InputError(f"{output}: is the study itself; write to another file")
+    if output.resolve() == source.resolve():
+        raise InputError(f"{output}: is the input itself; write to another file")
+    write, suffixes = FORMATS[what]
+    if suffixes and output.suffix.lower() not in suffixes:
+        raise InputError(f"{output}: end the name with {' or '.join(suffixes)}")
     if what == "flows":
-        if output.suffix.lower() not in (".parquet", ".csv"):
-            raise InputError(f"{output}: end the name with .parquet or .csv")
         overrides["simulation.fidelity"] = "flow"
-        _write_flows(_one_scenario(study, name, overrides), output)
+    if source.suffix.lower() in (".yaml", ".yml"):
+        scenario = one_scenario(source, name, overrides)
+    elif assignments or name:
+        raise InputError(f"{source}: is no study; leave out --set and --scenario")
     else:
-        _write_topology(_one_scenario(study, name, overrides), output)
+        scenario = plan_measured(
+            str(source), validated(MeasuredRun, {"profile": source}, Path())
+        )
+    with replacing(output) as draft:
+        write(draft, Run(scenario))
     print(output)
 
 
-def _one_scenario(
-    study: Path, name: str | None, overrides: dict[str, object]
+def one_scenario(
+    study: Path, name: str | None, overrides: dict[str, Any]
 ) -> PlannedScenario:
     scenarios = {each.name: each for each in read_study(study, overrides)}
     if name not in scenarios and (name or len(scenarios) > 1):
@@ -44,33 +99,77 @@ def _one_scenario(
     return plan_scenarios(str(study), [scenarios[name or next(iter(scenarios))]])[0]
 
 
-def _write_flows(scenario: PlannedScenario, output: Path) -> None:
-    tables, settings = (
-        next(run_scenarios([scenario.up_to("flows")])),
-        scenario.settings["simulate"],
-    )
+def _flows(path: Path, run: Run) -> None:
+    tables, settings = run.simulated_up_to("flows"), run.scenario.settings["simulate"]
     assert isinstance(settings, SimulateSettings)
     try:
         flows = log_flows(settings, tables)
         if flows.is_empty():
             raise InputError("no GPU sends anything; use more GPUs")
     except InputError as error:
-        raise InputError(f"{scenario.origin}: {error}") from None
-    with replacing(output) as draft:
-        if output.suffix.lower() == ".parquet":
-            flows.write_parquet(draft)
-            return
-        safe = {name: inert(name) for name in tables["nodes"]["name"]}
-        flows.with_columns(
-            pl.col("source", "destination").replace(safe),
-            pl.col("parents").cast(pl.List(pl.String)).list.join(" "),
-        ).write_csv(draft)
+        raise InputError(f"{run.scenario.origin}: {error}") from None
+    if path.suffix.lower() == ".parquet":
+        flows.write_parquet(path)
+        return
+    safe = {name: inert(name) for name in tables["nodes"]["name"]}
+    flows.with_columns(
+        pl.col("source", "destination").replace(safe),
+        pl.col("parents").cast(pl.List(pl.String)).list.join(" "),
+    ).write_csv(path)
 
 
-def _write_topology(scenario: PlannedScenario, output: Path) -> None:
-    tables = next(run_scenarios([scenario.up_to("topology")]))
-    groups, flows = scenario.settings["groups"], scenario.settings["flows"]
+def _topology(path: Path, run: Run) -> None:
+    tables = run.simulated_up_to("topology")
+    groups, flows = run.scenario.settings["groups"], run.scenario.settings["flows"]
     assert isinstance(groups, GroupsSettings) and isinstance(flows, FlowsSettings)
     gpu_type = SIMAI_GPU_TYPES[flows.host.generation]
-    with replacing(output) as draft:
-        draft.write_text(simai_topology_text(tables, groups.gpus_per_node, gpu_type))
+    path.write_text(simai_topology_text(tables, groups.gpus_per_node, gpu_type))
+
+
+def _timeline(path: Path, run: Run) -> None:
+    settings = run.scenario.settings.get("simulate")
+    asked = (
+        settings.simulation.trace_ranks
+        if isinstance(settings, SimulateSettings)
+        else ()
+    )
+    write_timeline(path, run.tables, asked)
+
+
+def _step_trace(path: Path, run: Run) -> None:
+    is_json = path.suffix.lower() == ".json"
+    write = (
+        step_trace.write_step_trace_json if is_json else step_trace.write_step_trace_csv
+    )
+    write(path, run.iterations())
+
+
+def _cluster_parallel(path: Path, run: Run) -> None:
+    mode = cluster_parallel.mode_of(set(run.tables["spans"]["dimension"].unique()))
+    cluster_parallel.write_cluster_parallel(path, run.steps(), mode)
+
+
+def _matrix(path: Path, run: Run) -> None:
+    tables = run.simulated_up_to("details")
+    cluster_parallel.write_matrix(path, tables["matrix"], tables["members"])
+
+
+def _step_times(path: Path, run: Run) -> None:
+    cluster_parallel.write_step_times(path, run.steps())
+
+
+def _end_to_end(path: Path, run: Run) -> None:
+    end_to_end.write_end_to_end(path, run.scenario.name, run.simulated_up_to("details"))
+
+
+# Each format's writer, and the suffixes that choose between its forms.
+FORMATS: dict[str, tuple[Callable[[Path, Run], None], list[str]]] = {
+    "flows": (_flows, [".parquet", ".csv"]),
+    "topology": (_topology, []),
+    "timeline": (_timeline, []),
+    "step-trace": (_step_trace, [".json", ".csv"]),
+    "cluster-parallel": (_cluster_parallel, []),
+    "step-times": (_step_times, []),
+    "matrix": (_matrix, []),
+    "end-to-end": (_end_to_end, []),
+}

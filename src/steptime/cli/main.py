@@ -25,6 +25,9 @@ Overrides = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+ScenarioName = Annotated[
+    str | None, typer.Option("--scenario", help="Its name, if there are several.")
+]
 
 
 class Measurements(StrEnum):
@@ -36,6 +39,12 @@ class Measurements(StrEnum):
 class Exports(StrEnum):
     FLOWS = "flows"
     TOPOLOGY = "topology"
+    TIMELINE = "timeline"
+    STEP_TRACE = "step-trace"
+    CLUSTER_PARALLEL = "cluster-parallel"
+    STEP_TIMES = "step-times"
+    MATRIX = "matrix"
+    END_TO_END = "end-to-end"
 
 
 @contextmanager
@@ -110,20 +119,63 @@ def calibrate(
 
 
 @app.command()
-def export(
-    what: Exports,
-    study: Path,
-    output: Output,
-    scenario: Annotated[
-        str | None, typer.Option(help="Its name, if the study has several.")
-    ] = None,
-    overrides: Overrides = None,
+def analyze(
+    profiles: Annotated[Path, typer.Argument(help="A folder of traces, or one.")],
+    name: Annotated[str | None, typer.Option(help="Write to results/NAME.")] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Write every flow (.parquet or .csv), or the topology in SimAI's format."""
-    from steptime.cli.export import export_scenario
+    """Analyse a measured run, and write its database, timeline and report."""
+    from steptime.cli.analyze import analyze_profiles
 
     with refusing_bad_input():
-        export_scenario(what.value, study, output, scenario, overrides or [])
+        analyze_profiles(profiles, name, as_json)
+
+
+@app.command()
+def query(
+    results: Annotated[Path, typer.Argument(help="Such as results/NAME.")],
+    rank: Annotated[int | None, typer.Option(help="List its iterations.")] = None,
+    iteration: Annotated[int | None, typer.Option(help="List its ranks.")] = None,
+    model: Annotated[
+        int | None, typer.Option(help="msprof's model id, or a job.")
+    ] = None,
+    scenario: ScenarioName = None,
+) -> None:
+    """Print msprof's cluster analysis of a rank or an iteration, as JSON."""
+    from steptime.cli.analyze import query_results
+
+    with refusing_bad_input():
+        query_results(results, scenario, rank, iteration, model)
+
+
+@app.command()
+def export(
+    what: Exports,
+    source: Annotated[Path, typer.Argument(help="A study, or measured profiles.")],
+    output: Output,
+    scenario: ScenarioName = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a run's flows or timeline, or its results in SimAI's or msprof's formats."""
+    from steptime.cli.export import export_run
+
+    with refusing_bad_input():
+        export_run(what.value, source, output, scenario, overrides or [])
+
+
+@app.command()
+def store(
+    root: Annotated[Path, typer.Argument()] = Path("results/store"),
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Remove what no study uses.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the size of the workflow's store."""
+    from steptime.cli.store import describe_store
+
+    with refusing_bad_input():
+        describe_store(root, clean, as_json)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from steptime.errors import InputError
 from steptime.locations import PROJECT
-from steptime.pipeline.shards import LAST_ERROR, RESULTS, plan_studies
-from steptime.study.reader import parse_overrides
+from steptime.pipeline.records import LAST_ERROR, RESULTS
 
 
 def run_workflow(arguments: list[str], overrides: list[str]) -> int:
@@ -24,7 +23,6 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
             options.append(argument)
     if not studies:
         raise InputError("name a study, as in `steptime run study.yaml`")
-    names = plan_studies(studies, parse_overrides(overrides))
 
     # Snakemake keeps only its last --config, so ours joins the user's if there is one.
     if "--config" not in options:
@@ -46,7 +44,7 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     status = subprocess.call([*map(str, snakemake), *options])
     if LAST_ERROR.is_file():
         raise InputError(LAST_ERROR.read_text(encoding="utf-8"))
-    for report in (RESULTS / name / "report.html" for name in names):
+    for report in (RESULTS / path.stem / "report.html" for path in studies):
         if status == 0 and report.is_file():
             print(report)
     return status

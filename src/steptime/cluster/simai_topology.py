@@ -11,7 +11,7 @@ from steptime import limits
 from steptime.cluster.blueprint import Blueprint, wire_unlabelled
 from steptime.errors import InputError
 from steptime.files import read_words
-from steptime.study.base import file_version
+from steptime.inputs import file_version
 from steptime.study.units import parse_bandwidth, parse_duration_s
 from steptime.tables import Tables
 

@@ -6,69 +6,118 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-import polars as pl
-
+from steptime.sources import dependency_versions
 from steptime.study.sweeps import as_text
-from steptime.tables import Tables
+
+if TYPE_CHECKING:
+    from steptime.tables import Tables
 
 FORMAT_VERSION = 1
-DETAILS = {
+# The database's name for each table of every scenario; of the detailed; of the featured.
+FIGURES = {
     "jobs": "job_metrics",
     "ranks": "rank_metrics",
-    "layers": "layer_metrics",
     "collectives": "collective_metrics",
-    "links": "link_metrics",
+}
+DETAILS = {"layers": "layer_metrics", "links": "link_metrics"} | {
+    name: name for name in ("steps", "findings", "votes", "advice", "critical_path")
+}
+FEATURES = {
+    name: name for name in ("what_ifs", "passes", "placement", "matrix", "sharding")
 }
 
 
-def write_database(
-    path: Path, results: Iterable[tuple[dict[str, Any], str, Tables]]
-) -> list[dict[str, Any]]:
-    """Write each scenario's line, settings and metrics, and return the lines."""
-    path.unlink(missing_ok=True)
-    lines, rows = [], []
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        for scenario, (line, settings, tables) in enumerate(results):
-            lines.append(line)
-            rows.append({"scenario": scenario} | line | {"settings": settings})
-            for name, stored in () if line["reason"] else DETAILS.items():
-                frame = tables[stored].select(
-                    pl.lit(scenario).alias("scenario"), pl.all()
+class Database:
+    """A table exists once some scenario has had it, even with no rows."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        self._connection = sqlite3.connect(path)
+        self._inserts: dict[str, str] = {}
+        # It is a draft until it is whole, so it needs no journal.
+        self._connection.executescript(
+            f"PRAGMA user_version = {FORMAT_VERSION}; PRAGMA journal_mode = OFF"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with closing(self._connection), self._connection:
+            for name in sorted(
+                self._inserts.keys() - {"scenarios", "about", "versions", "inputs"}
+            ):
+                self._connection.execute(
+                    f"CREATE INDEX {name}_scenario ON {name} (scenario)"
                 )
-                columns = {
-                    name: _sql_type(dtype) for name, dtype in frame.schema.items()
+
+    def add_figures(self, scenario: int, tables: "Tables") -> None:
+        self.add(scenario, tables, FIGURES)
+
+    def add_details(self, scenario: int, tables: "Tables", is_featured: bool) -> None:
+        self.add(scenario, tables, DETAILS | (FEATURES if is_featured else {}))
+
+    def add(self, scenario: int, tables: "Tables", names: dict[str, str]) -> None:
+        for name, stored in names.items():
+            if (frame := tables.get(stored)) is not None:
+                columns = {"scenario": "INTEGER"} | {
+                    column: "REAL"
+                    if dtype.is_float()
+                    else "INTEGER"
+                    if dtype.is_integer() or dtype.to_python() is bool
+                    else "TEXT"
+                    for column, dtype in frame.schema.items()
                 }
-                _insert(database, name, columns, frame.iter_rows())
+                self._insert(name, columns, ((scenario, *row) for row in frame.rows()))
+
+    def add_scenarios(self, lines: Iterable[dict[str, Any]]) -> None:
         # Swept keys hold numbers, words or mappings, so these columns declare no type.
-        names = _columns(rows)
+        names = _columns(rows := list(lines))
         columns = dict.fromkeys(names, "") | {"scenario": "INTEGER PRIMARY KEY"}
-        _insert(
-            database,
-            "scenarios",
-            columns,
-            ([_cell(r.get(n)) for n in names] for r in rows),
+        self._insert(
+            "scenarios", columns, ([_cell(r.get(n)) for n in names] for r in rows)
         )
-        _insert(
-            database, "about", {"steptime_version": "TEXT"}, [[version("steptime")]]
+
+    def add_provenance(self, inputs: dict[str, str], code: str) -> None:
+        about = {"steptime_version": "TEXT", "code_digest": "TEXT"}
+        self._insert("about", about, [[version("steptime"), code]])
+        self._insert(
+            "versions",
+            {"package": "TEXT", "version": "TEXT"},
+            dependency_versions().items(),
         )
-        for name in DETAILS:
-            database.execute(f"CREATE INDEX {name}_scenario ON {name} (scenario)")
-    return lines
+        self._insert("inputs", {"path": "TEXT", "digest": "TEXT"}, inputs.items())
+
+    def _insert(
+        self, table: str, columns: dict[str, str], rows: Iterable[Sequence[Any]]
+    ) -> None:
+        if table not in self._inserts:
+            declared = (f"{_quoted(name)} {kind}" for name, kind in columns.items())
+            self._connection.execute(f"CREATE TABLE {table} ({', '.join(declared)})")
+            self._inserts[table] = ", ".join(map(_quoted, columns))
+        names, marks = ", ".join(map(_quoted, columns)), ", ".join("?" * len(columns))
+        self._connection.executemany(
+            f"INSERT INTO {table} ({names}) VALUES ({marks})", rows
+        )
 
 
 def write_summary(path: Path, lines: list[dict[str, Any]]) -> None:
+    names = [name for name in _columns(lines) if name != "scenario"]
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, _columns(lines))
-        writer.writeheader()
-        for line in lines:
-            writer.writerow({key: inert(_cell(value)) for key, value in line.items()})
+        writer = csv.writer(file)
+        writer.writerow(map(inert, names))
+        writer.writerows(
+            [inert(_cell(line.get(name))) for name in names] for line in lines
+        )
 
 
 def query(path: Path, sql: str, *values: Any) -> list[dict[str, Any]]:
-    with closing(sqlite3.connect(path)) as database:
+    with closing(
+        sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+    ) as database:
         database.row_factory = sqlite3.Row
         return [dict(row) for row in database.execute(sql, values)]
 
@@ -81,29 +130,13 @@ def _cell(value: Any) -> Any:
     return value if isinstance(value, int | float | None) else as_text(value)
 
 
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def inert(value: Any) -> Any:
     """Keep a spreadsheet from running text as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(
         ("=", "+", "-", "@")
     )
     return "'" + value if is_formula else value
-
-
-def _sql_type(dtype: pl.DataType) -> str:
-    return "REAL" if dtype.is_float() else "INTEGER" if dtype.is_integer() else "TEXT"
-
-
-def _insert(
-    database: sqlite3.Connection,
-    table: str,
-    columns: dict[str, str],
-    rows: Iterable[Sequence[Any]],
-) -> None:
-    quoted = (name.replace('"', '""') for name in columns)
-    declared = (
-        f'"{name}" {kind}' for name, kind in zip(quoted, columns.values(), strict=True)
-    )
-    database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(declared)})")
-    database.executemany(
-        f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows
-    )

@@ -8,10 +8,17 @@ from steptime.tables import Tables
 
 def scenario_line(name: str, varied: dict[str, Any], tables: Tables) -> dict[str, Any]:
     if "refusal" in tables:
-        state = {"status": "invalid", "reason": tables["refusal"].item()}
-        return {"name": name} | state | dict.fromkeys(SUMMARY.names()) | varied
+        return failed_line(name, varied, tables["refusal"].item()) | {
+            "status": "invalid"
+        }
     figures = tables["summary"].row(0, named=True)
-    return {"name": name, "status": "ok", "reason": None} | figures | varied
+    status = "measured" if "marks" in tables else "ok"
+    return {"name": name, "status": status, "reason": None} | figures | varied
+
+
+def failed_line(name: str, varied: dict[str, Any], reason: str) -> dict[str, Any]:
+    state = {"name": name, "status": "failed", "reason": reason}
+    return state | dict.fromkeys(SUMMARY.names()) | varied
 
 
 def best_first(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,103 +1,106 @@
-"""The workflow's jobs: `python -m steptime.pipeline.jobs JOB ARGUMENT…`.
+"""The workflow's jobs: `python -m steptime.pipeline.jobs JOB THREADS ARGUMENT…`.
 
 Each imports only what it needs, because every job is a new process.
 """
 
-import json
+import os
+import shutil
 import sys
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from steptime.errors import BAD_INPUT_STATUS, InputError
-from steptime.output.database import query, write_database, write_summary
-from steptime.output.scenarios import best_first, scenario_line
-from steptime.output.timeline import timeline_name, write_timeline
-from steptime.pipeline.local import run_stage, run_study
-from steptime.pipeline.shards import LAST_ERROR, STORE
-from steptime.pipeline.stages import STAGES
-from steptime.tables import REFUSAL, Tables, table
+from steptime.output.database import query
+from steptime.pipeline.publishing import publish
+from steptime.pipeline.records import LAST_ERROR, RESULTS, StudyPlan, load
 
-MOST_TIMELINES = 5
+FAILURES_SHOWN = 10
+# The libraries read these when they load, which nothing above has made them do.
+THREAD_VARIABLES = [
+    "POLARS_MAX_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "TOKIO_WORKER_THREADS",
+]
 
 
 def compile_kernels() -> None:
     """Run something tiny, so that the shards do not each compile the engine."""
+    from steptime.pipeline.local import run_variants
+
     study = {
         "cluster": {"gpu": "H100", "gpus": 2},
         "workload": {"collective": "all_reduce", "size": "1 MiB"},
     }
-    list(run_study(study))
+    list(run_variants(study, [{}], Path(), "simulate"))
 
 
-def fill_shard(stage: str, work_file: str, manifest: str) -> None:
-    read = lru_cache(maxsize=8)(STORE.read)
-    work = json.loads(Path(work_file).read_text())
-    missing = [entry for entry in work if not STORE.has(stage, entry["key"])]
-    for entry in sorted(missing, key=lambda entry: list(entry["parents"].values())):
-        settings = STAGES[stage].settings.model_validate(entry["settings"])
-        parents = [read(name, key) for name, key in entry["parents"].items()]
-        STORE.write(
-            stage, entry["key"], run_stage(stage, settings, parents, entry["origin"])
-        )
-    print(f"{stage}: computed {len(missing)}, reused {len(work) - len(missing)}")
-    Path(manifest).write_text("".join(entry["key"] + "\n" for entry in work))
+def shard(*arguments: str) -> None:
+    from steptime.pipeline.filling import fill_shard
+
+    fill_shard(*arguments)
 
 
-def aggregate(study_file: str, database: str, summary: str) -> None:
-    def results() -> Iterator[tuple[dict[str, Any], str, Tables]]:
-        scenarios, reasons = _scenarios(study_file), []
-        for scenario in scenarios:
-            if scenario["reason"]:
-                tables = {"refusal": table(REFUSAL, reason=[scenario["reason"]])}
-            else:
-                tables = STORE.read("metrics", scenario["keys"]["metrics"])
-            line = scenario_line(scenario["name"], scenario["varied"], tables)
-            reasons.append(line["reason"])
-            yield line, json.dumps(scenario["settings"]), tables
-        if all(reasons):
-            raise InputError(f"{scenarios[0]['origin']}: {reasons[0]}")
+def aggregate(plan_file: str, database: str) -> None:
+    from steptime.pipeline import aggregation
 
-    write_summary(Path(summary), write_database(Path(database), results()))
+    plan, folder = load(plan_file, StudyPlan), Path(database).parent
+    failures: dict[str, str] = {}
+    for manifest in load(Path(plan_file).with_suffix(".shards"), list[str]):
+        failures |= load(manifest, dict[str, str])
+    aggregation.aggregate(plan, failures, folder)
+    for name in ("results.sqlite", "summary.csv"):
+        publish(folder / name, RESULTS / plan.name)
 
 
-def timelines(study_file: str, database: str, folder: str) -> None:
-    scenarios = _scenarios(study_file)
-    Path(folder).mkdir(exist_ok=True)
-    for line in best_first(query(Path(database), "SELECT * FROM scenarios"))[
-        :MOST_TIMELINES
-    ]:
-        keys, settings = (scenarios[line["scenario"]][k] for k in ("keys", "settings"))
-        write_timeline(
-            Path(folder, timeline_name(line["scenario"], line["name"])),
-            STORE.read("simulate", keys["simulate"])
-            | STORE.read("groups", keys["groups"]),
-            settings["simulate"]["simulation"]["trace_ranks"],
-        )
+def timelines(plan_file: str, database: str, mark: str) -> None:
+    from steptime.pipeline.aggregation import write_timelines
+
+    plan, folder = load(plan_file, StudyPlan), Path(mark).with_name("timelines")
+    shutil.rmtree(folder, ignore_errors=True)
+    write_timelines(plan, Path(database), folder)
+    publish(folder, RESULTS / plan.name)
+    shutil.rmtree(folder)
 
 
-def report(study: str, database: str, page: str) -> None:
+def report(study: str, database: str) -> None:
     from steptime.output.report import write_report
 
-    write_report(Path(page), study, Path(database))
+    folder = Path(database).parent
+    (folder / "figures").mkdir(exist_ok=True)
+    write_report(folder / "report.html", study, Path(database))
+    for name in ("figures", "report.html"):
+        publish(folder / name, RESULTS / study)
 
 
-def _scenarios(study_file: str) -> list[dict[str, Any]]:
-    return json.loads(Path(study_file).read_text())["scenarios"]
+def check(*databases: str) -> None:
+    """Fail the run if a scenario failed, now that the others' results are safe."""
+    failed = [
+        f"{Path(path).parent.name}: scenario {row['name']!r} failed: {row['reason']}"
+        for path in databases
+        for row in query(Path(path), "SELECT * FROM scenarios WHERE status = 'failed'")
+    ]
+    if more := failed[FAILURES_SHOWN:]:
+        failed[FAILURES_SHOWN:] = [f"and {len(more):,} more, which summary.csv lists"]
+    if failed:
+        raise InputError("\n".join(failed))
 
 
 JOBS: dict[str, Callable[..., None]] = {
     "compile": compile_kernels,
-    "shard": fill_shard,
+    "shard": shard,
     "aggregate": aggregate,
     "timeline": timelines,
     "report": report,
+    "check": check,
 }
 
 if __name__ == "__main__":
+    os.environ |= dict.fromkeys(THREAD_VARIABLES, sys.argv[2])
     try:
-        JOBS[sys.argv[1]](*sys.argv[2:])
+        JOBS[sys.argv[1]](*sys.argv[3:])
     except InputError as error:
         LAST_ERROR.write_text(str(error), encoding="utf-8")
         print(f"error: {error}", file=sys.stderr)

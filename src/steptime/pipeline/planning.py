@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from steptime.errors import InputError, InvalidScenario
 from steptime.pipeline.resolve import resolve
-from steptime.pipeline.stages import STAGES
+from steptime.pipeline.stages import CHAIN, STAGES
 from steptime.study.base import Settings
-from steptime.study.reader import NamedScenario, read_study
+from steptime.study.reader import NamedScenario, expand_study, read_study
+from steptime.study.reporting import MeasuredRun
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,18 @@ class PlannedScenario:
     keys: dict[str, str] = field(default_factory=dict)
 
     def up_to(self, last_stage: str) -> Self:
-        stages = list(STAGES)[: list(STAGES).index(last_stage) + 1]
+        later = list(CHAIN)[list(CHAIN).index(last_stage) + 1 :]
         return replace(
-            self, keys={s: key for s, key in self.keys.items() if s in stages}
+            self, keys={s: k for s, k in self.keys.items() if s not in later}
         )
+
+    def then(self, **stages: Settings) -> Self:
+        """The scenario, with more stages to go through."""
+        keys = dict(self.keys)
+        for name, given in stages.items():
+            stage = STAGES[name]
+            keys[name] = stage.key(given, [keys[parent] for parent in stage.parents])
+        return replace(self, settings=self.settings | stages, keys=keys)
 
 
 def plan_study(path: Path, overrides: dict[str, Any]) -> list[PlannedScenario]:
@@ -32,20 +41,32 @@ def plan_study(path: Path, overrides: dict[str, Any]) -> list[PlannedScenario]:
 
 
 def plan_scenarios(study: str, scenarios: list[NamedScenario]) -> list[PlannedScenario]:
-    planned = []
-    for name, varied, scenario in scenarios:
-        origin = f"{study}: scenario {name!r}" if len(scenarios) > 1 else study
-        try:
-            settings = resolve(scenario) | {"details": Settings()}
-        except InvalidScenario as error:
-            planned.append(PlannedScenario(name, origin, varied, reason=str(error)))
-            continue
-        except InputError as error:
-            raise InputError(f"{origin}: {error}") from None
-        keys: dict[str, str] = {}
-        for title, stage in STAGES.items():
-            keys[title] = stage.key(settings[title], [keys[p] for p in stage.parents])
-        planned.append(PlannedScenario(name, origin, varied, None, settings, keys))
-    if all(scenario.reason for scenario in planned):
+    planned = [
+        plan_scenario(
+            each, f"{study}: scenario {each.name!r}" if scenarios[1:2] else study
+        )
+        for each in scenarios
+    ]
+    if planned and all(scenario.reason for scenario in planned):
         raise InputError(f"{planned[0].origin}: {planned[0].reason}")
     return planned
+
+
+def plan_scenario(named: NamedScenario, origin: str) -> PlannedScenario:
+    planned = PlannedScenario(named.name, origin, named.varied)
+    try:
+        return planned.then(**resolve(named.scenario), details=Settings())
+    except InvalidScenario as error:
+        return replace(planned, reason=str(error))
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def plan_variant(
+    given: dict[str, Any], folder: Path, changes: dict[str, Any], origin: str = "study"
+) -> PlannedScenario:
+    return plan_scenario(expand_study("study", given, folder, changes)[0], origin)
+
+
+def plan_measured(name: str, run: MeasuredRun) -> PlannedScenario:
+    return PlannedScenario(name, f"measured run {name!r}", {}).then(analyze=run)

@@ -164,6 +164,7 @@ def _simulation(scenario: Scenario, cluster: Survey) -> SimulateSettings:
     settings = SimulateSettings.model_construct(
         simulation=simulation,
         routing=scenario.cluster.routing,
+        faulty_ranks=tuple(f.rank for f in scenario.faults if f.rank is not None),
         faults=tuple(fault for fault in scenario.faults if fault.is_in_compute),
     )
     # Other workloads bring compute times that were measured, overlap and all.

@@ -1,88 +1,164 @@
 """What the Snakefile asks: which jobs do these studies need, and where are their files?
 
-A stage's results are dealt by key into a few shards. A shard's job reads a list of
-results to compute, fills the store, and leaves a manifest. Both files are named after
-the keys, so unchanged work is never seen as out of date.
+The results that the store lacks are dealt into a few shards for each stage. A shard's job
+reads a list of them, fills the store, and leaves a manifest of those that failed.
 """
 
-import json
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from steptime.errors import BAD_INPUT_STATUS, InputError, suggest
-from steptime.files import replacing
-from steptime.pipeline.planning import PlannedScenario, plan_study
-from steptime.pipeline.stages import STAGES
+from steptime.errors import BAD_INPUT_STATUS, InputError
+from steptime.pipeline import usage
+from steptime.pipeline.configuration import (
+    Configuration,
+    current_plans,
+    plan_path,
+    read_config,
+)
+from steptime.pipeline.progress import Progress, describe_work
+from steptime.pipeline.records import (
+    WORK,
+    Cost,
+    Priced,
+    Recipe,
+    Shard,
+    StudyPlan,
+    load,
+    save,
+)
 from steptime.pipeline.store import Store
 from steptime.sources import SOURCE_ROOT, code_digest, digest
-from steptime.study.reader import parse_overrides
 
-RESULTS = Path("results")
-STORE = Store(RESULTS / "store")
-WORK = RESULTS / ".work"
-LAST_ERROR = WORK / "error.txt"
-TEMPLATES = SOURCE_ROOT / "steptime" / "output" / "templates"
-CONFIG_KEYS = ["studies", "set", "shards"]
+# In order. Each of these has a rule, and the jobs of the outputs compute the rest.
+SHARDED = ["topology", "groups", "program", "flows", "simulate", "metrics", "analyze"]
+# What a job takes beside its work: an interpreter, its libraries, and at worst compiling.
+BASE = Cost(cpu_s=120, memory_bytes=2**30)
+MARGIN = 3
 
 
 @dataclass(frozen=True)
 class Jobs:
-    studies: list[str]
-    manifests: dict[str, list[str]]  # by stage
-    compiled: str  # the mark that these kernels have been compiled
+    studies: list[str] = field(default_factory=list)
+    manifests: list[str] = field(default_factory=list)
+    # The manifests that each shard, and each study, must wait for.
+    parents: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    progress: Progress | None = None
 
-    def parents(self, stage: str) -> list[str]:
-        return [
-            path for parent in STAGES[stage].parents for path in self.manifests[parent]
-        ]
+    @property
+    def compiled(self) -> str:
+        """The mark that these kernels have been compiled."""
+        return str(WORK / "compiled" / code_digest("steptime.simulation.simulate"))
+
+    def before(self, target: str) -> list[str]:
+        return self.parents[target]
+
+    def watch(self) -> None:
+        if self.progress:
+            self.progress.start()
 
 
-def plan_or_exit(config: Mapping[str, Any], folder: Path) -> Jobs:
-    """Plan the studies that Snakemake's config names, with paths from `folder`."""
+def plan_or_exit(config: Mapping[str, Any], folder: Path, is_main: bool) -> Jobs:
+    """Plan the studies that Snakemake's config names, with paths from `folder`.
+
+    A job on a cluster reads the Snakefile again, but needs only its own rule.
+    """
     try:
-        return plan_jobs(config, folder)
+        return plan_jobs(read_config(config, folder)) if is_main else Jobs()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT_STATUS)
 
 
-def plan_jobs(config: Mapping[str, Any], folder: Path) -> Jobs:
-    for key in config.keys() - CONFIG_KEYS:
-        raise InputError(f"config: unknown key {key!r}; {suggest(key, CONFIG_KEYS)}")
-    if not str(config["shards"]).isdecimal() or not int(config["shards"]):
-        raise InputError("config: shards should be a whole number, 1 or more")
-    paths = [folder / path for path in _listed(config["studies"])]
-    studies = plan_studies(paths, parse_overrides(_listed(config.get("set"))))
-    for name, scenarios in studies.items():
-        _write_if_changed(WORK / "studies" / f"{name}.json", _study_file(scenarios))
-    valid = [s for scenarios in studies.values() for s in scenarios if not s.reason]
-    manifests = {stage: _deal(stage, valid, int(config["shards"])) for stage in STAGES}
-    kernels = code_digest("steptime.simulation.simulate")
-    return Jobs(list(studies), manifests, str(WORK / "compiled" / kernels))
+def plan_jobs(config: Configuration) -> Jobs:
+    plans, store = current_plans(config), Store(config.store)
+    missing = {plan.name: _missing(plan, store) for plan in plans}
+    for plan in plans:
+        print(describe_work(plan, missing[plan.name]), file=sys.stderr)
+        if missing[plan.name] or not usage.is_whole(plan, store):
+            plan_path(plan.name).touch()
+    pending = {key: plan for plan in plans for key in missing[plan.name]}
+    jobs = Jobs([plan.name for plan in plans], progress=Progress(store, pending))
+    manifests: dict[str, str] = {}
+    for stage in SHARDED:
+        keys = [
+            key for key, plan in pending.items() if plan.recipes[key].stage == stage
+        ]
+        for shard in _dealt(keys, pending, config.shards):
+            manifest = WORK / stage / f"{digest(*shard.keys)}.done"
+            save(manifest.with_suffix(".json"), shard)
+            manifest.unlink(missing_ok=True)
+            needed = {manifests[key] for key in shard.recipes if key in manifests}
+            jobs.parents[manifest.stem] = sorted(needed)
+            if stage == "simulate" or (stage == "metrics" and shard.unstored):
+                jobs.parents[manifest.stem].append(jobs.compiled)
+            jobs.manifests.append(str(manifest))
+            manifests |= dict.fromkeys(shard.keys, str(manifest))
+    for name, keys in missing.items():
+        awaited = sorted({manifests[key] for key in keys})
+        # A job on a cluster does not plan, so it is told which these are in a file.
+        save(plan_path(name).with_suffix(".shards"), awaited)
+        jobs.parents[f"study {name}"] = awaited
+    return jobs
 
 
-def plan_studies(
-    paths: list[Path], overrides: dict[str, Any]
-) -> dict[str, list[PlannedScenario]]:
-    if not paths:
-        raise InputError("config: studies names no file; list at least one")
-    studies = {}
-    for path in paths:
-        name = path.stem
-        if name == STORE.root.name or name.startswith(".") or set(name) & set("{}"):
-            raise InputError(
-                f"{path}: results cannot be kept under this name; rename it"
-            )
-        if name in studies:
-            raise InputError(
-                f"{path}: another study also writes {RESULTS / name}; rename one"
-            )
-        studies[name] = plan_study(path, overrides)
-    return studies
+def _missing(plan: StudyPlan, store: Store) -> list[str]:
+    return [
+        key
+        for key, recipe in plan.recipes.items()
+        if recipe.stage not in plan.unstored and not store.has(recipe.stage, key)
+    ]
+
+
+def _dealt(
+    keys: list[str], plans: dict[str, StudyPlan], most: int | None
+) -> list[Shard]:
+    """Shards of like cost. Results with the same parents stay together."""
+    costs = {key: plans[key].cost_with_unstored(key) for key in keys}
+    total_s, dealt_s = sum(cost.cpu_s for cost in costs.values()), 0.0
+    # A job takes a second to start, so more work is worth more jobs, and longer ones.
+    count, shards = most or math.ceil(math.sqrt(total_s)), {}
+    for key in sorted(keys, key=lambda key: (plans[key].recipes[key].parents[1:], key)):
+        plan, at = plans[key], int(dealt_s / total_s * count)
+        if at not in shards:
+            shards[at] = Shard(Cost(0, 0), plan.store, [], {}, [])
+        shard, cost = shards[at], costs[key]
+        shard.keys.append(key)
+        _add_recipes(key, plan.recipes, shard.recipes)
+        shard.unstored = sorted({*shard.unstored, *plan.unstored})
+        shard.cost = Cost(
+            shard.cost.cpu_s + cost.cpu_s,
+            max(shard.cost.memory_bytes, cost.memory_bytes),
+        )
+        dealt_s += cost.cpu_s
+    return list(shards.values())
+
+
+def _add_recipes(key: str, known: dict[str, Recipe], found: dict[str, Recipe]) -> None:
+    if key not in found:
+        found[key] = known[key]._replace(resolved="")
+        for parent in known[key].parents:
+            _add_recipes(parent, known, found)
+
+
+def mem_mb(wildcards: Any, input: Any, attempt: int) -> int:
+    size_bytes = BASE.memory_bytes + 2 * _cost_of(input.work).memory_bytes
+    return math.ceil(size_bytes / 1e6 * 2 ** (attempt - 1))
+
+
+def runtime_minutes(wildcards: Any, input: Any, attempt: int) -> int:
+    time_s = BASE.cpu_s + MARGIN * _cost_of(input.work).cpu_s
+    return math.ceil(time_s / 60 * 3 ** (attempt - 1))
+
+
+@cache
+def _cost_of(work_file: str) -> Cost:
+    return load(work_file, Priced).cost
 
 
 def python(in_conda: bool) -> list[str]:
@@ -91,69 +167,3 @@ def python(in_conda: bool) -> list[str]:
         ["env", f"PYTHONPATH={SOURCE_ROOT}", "python"] if in_conda else [sys.executable]
     )
     return [*start, "-m", "steptime.pipeline.jobs"]
-
-
-def _listed(value: Any) -> list[str]:
-    return [
-        str(item) for item in (value if isinstance(value, list) else [value]) if item
-    ]
-
-
-def _study_file(scenarios: list[PlannedScenario]) -> dict[str, Any]:
-    return {
-        "code": code_digest("steptime.pipeline.jobs"),
-        "templates": digest(
-            *(path.read_text("utf-8") for path in sorted(TEMPLATES.iterdir()))
-        ),
-        "scenarios": [
-            {
-                "name": scenario.name,
-                "origin": scenario.origin,
-                "reason": scenario.reason,
-                "varied": scenario.varied,
-                "keys": scenario.keys,
-                "settings": {
-                    stage: settings.model_dump(mode="json", exclude_none=True)
-                    for stage, settings in scenario.settings.items()
-                },
-            }
-            for scenario in scenarios
-        ],
-    }
-
-
-def _deal(stage: str, scenarios: list[PlannedScenario], shards: int) -> list[str]:
-    buckets: dict[int, dict[str, PlannedScenario]] = defaultdict(dict)
-    for scenario in scenarios:
-        key = scenario.keys[stage]
-        buckets[int(key, 16) % shards].setdefault(key, scenario)
-    manifests = []
-    for bucket, owners in sorted(buckets.items()):
-        manifest = WORK / stage / f"{bucket}-{digest(*sorted(owners))}.done"
-        work = [
-            {
-                "key": key,
-                "origin": scenario.origin,
-                "settings": scenario.settings[stage].model_dump(
-                    mode="json", exclude_defaults=True
-                ),
-                "parents": {
-                    name: scenario.keys[name] for name in STAGES[stage].parents
-                },
-            }
-            for key, scenario in sorted(owners.items())
-        ]
-        _write_if_changed(manifest.with_suffix(".json"), work)
-        if not all(STORE.has(stage, key) for key in owners):
-            manifest.unlink(missing_ok=True)
-        manifests.append(str(manifest))
-    return manifests
-
-
-def _write_if_changed(path: Path, content: Any) -> None:
-    """Snakemake goes by the time of a file, and other jobs may be reading it."""
-    text = json.dumps(content, default=str)
-    if path.is_file() and path.read_text() == text:
-        return
-    with replacing(path) as draft:
-        draft.write_text(text)

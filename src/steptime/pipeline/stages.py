@@ -3,9 +3,10 @@
 import pkgutil
 from dataclasses import dataclass
 
-from steptime.sources import code_digest, digest
+from steptime.sources import code_digest, digest, library_versions
 from steptime.study import stages as settings
 from steptime.study.base import Settings
+from steptime.study.reporting import MeasuredRun, Source
 from steptime.tables import Tables
 
 
@@ -18,14 +19,18 @@ class Stage:
     def run(self, given: Settings, tables: Tables) -> Tables:
         return pkgutil.resolve_name(self.function)(given, tables)
 
+    @property
+    def code(self) -> str:
+        return digest(code_digest(self.function.partition(":")[0]), library_versions())
+
     def key(self, given: Settings, parent_keys: list[str]) -> str:
-        code = code_digest(self.function.partition(":")[0])
-        return digest(
-            self.function, code, given.model_dump_json(context="content"), *parent_keys
-        )
+        content = given.model_dump_json(context="content")
+        return digest(self.function, self.code, content, *parent_keys)
 
 
-STAGES = {
+INPUTS = ("topology", "groups", "program", "flows")
+# What a simulated scenario goes through, in order.
+CHAIN = {
     "topology": Stage(
         "steptime.cluster.topology:build_topology", settings.TopologySettings
     ),
@@ -39,9 +44,7 @@ STAGES = {
         ("groups", "program"),
     ),
     "simulate": Stage(
-        "steptime.simulation.simulate:simulate",
-        settings.SimulateSettings,
-        ("topology", "groups", "program", "flows"),
+        "steptime.simulation.simulate:simulate", settings.SimulateSettings, INPUTS
     ),
     "metrics": Stage(
         "steptime.analysis.metrics:measure",
@@ -49,8 +52,14 @@ STAGES = {
         ("topology", "program", "flows", "simulate"),
     ),
     "details": Stage(
-        "steptime.analysis.details:detail",
-        Settings,
-        ("topology", "groups", "program", "flows", "simulate"),
+        "steptime.analysis.details:detail", Settings, (*INPUTS, "simulate")
     ),
+}
+STAGES = CHAIN | {
+    "what_ifs": Stage(
+        "steptime.pipeline.what_ifs:try_changes",
+        Source,
+        (*INPUTS, "metrics", "details"),
+    ),
+    "analyze": Stage("steptime.analysis.measured:analyze", MeasuredRun),
 }

@@ -1,12 +1,23 @@
 """Stage results on disk: a folder of Parquet files under each key."""
 
+import io
+import json
+import os
+import re
+import shutil
 import tempfile
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from steptime.tables import Tables
+
+# Each table's size and checksum, so that damage is noticed.
+INDEX = "index.json"
+ENTRY = re.compile(r"[0-9a-f]{24}|\.\w{8}")
 
 
 @dataclass(frozen=True)
@@ -17,23 +28,58 @@ class Store:
         return self.root / stage / key
 
     def has(self, stage: str, key: str) -> bool:
-        return self.folder(stage, key).is_dir()
+        """Whether all the entry's files have their sizes. A large grid asks this often."""
+        folder = f"{self.root}/{stage}/{key}"
+        try:
+            with open(f"{folder}/{INDEX}", "rb") as file:  # noqa: PTH123
+                index = json.loads(file.read())
+            return all(
+                os.stat(f"{folder}/{name}.parquet").st_size == size  # noqa: PTH116
+                for name, (size, _) in index.items()
+            )
+        except (OSError, ValueError):
+            return False
 
-    def read(self, stage: str, key: str) -> Tables:
-        files = sorted(self.folder(stage, key).iterdir())
-        return {path.stem: pl.read_parquet(path, glob=False) for path in files}
+    def read(self, stage: str, key: str) -> Tables | None:
+        """The entry, unless it is missing or damaged."""
+        folder = self.folder(stage, key)
+        try:
+            index = json.loads((folder / INDEX).read_bytes())
+            files = {name: (folder / f"{name}.parquet").read_bytes() for name in index}
+        except (OSError, ValueError):
+            return None
+        if index != {name: _mark(content) for name, content in files.items()}:
+            return None
+        return {name: pl.read_parquet(content) for name, content in files.items()}
 
     def write(self, stage: str, key: str, tables: Tables) -> None:
         """An entry appears whole or not at all. Of two writers, the first wins."""
         folder = self.folder(stage, key)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            draft = Path(scratch, key)
+            draft, index = Path(scratch, key), {}
             draft.mkdir()
             for name, frame in tables.items():
-                frame.write_parquet(draft / f"{name}.parquet", statistics=False)
+                frame.write_parquet(content := io.BytesIO(), statistics=False)
+                (draft / f"{name}.parquet").write_bytes(content.getvalue())
+                index[name] = _mark(content.getvalue())
+            (draft / INDEX).write_text(json.dumps(index))
+            if folder.is_dir() and self.read(stage, key) is None:
+                shutil.rmtree(folder, ignore_errors=True)
             try:
                 draft.rename(folder)
             except OSError:
                 if not folder.is_dir():
                     raise
+
+    def entries(self) -> Iterator[Path]:
+        """Every entry's folder, and the drafts that killed jobs left."""
+        return (
+            path
+            for path in self.root.glob("[!.]*/*")
+            if ENTRY.fullmatch(path.name) and path.is_dir()
+        )
+
+
+def _mark(content: bytes) -> list[int]:
+    return [len(content), zlib.crc32(content)]

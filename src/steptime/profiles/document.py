@@ -46,6 +46,11 @@ class Distributed(Struct):
     pg_config: list[ProcessGroup] | dict[str, Raw] = []
 
 
+class Own(Struct):
+    version: int
+    marks: list[dict[str, float | None]]
+
+
 class Header(Struct):
     """The top-level keys of a trace that is a JSON object."""
 
@@ -53,6 +58,7 @@ class Header(Struct):
     distributed: Distributed = msgspec.field(
         default_factory=Distributed, name="distributedInfo"
     )
+    own: Own | None = msgspec.field(default=None, name="steptime")
     base_ns: Annotated[int, Meta(ge=0, lt=2**62)] = msgspec.field(
         default=0, name="baseTimeNanoseconds"
     )

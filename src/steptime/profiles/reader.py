@@ -13,6 +13,7 @@ from steptime.profiles.document import Document, load_document
 from steptime.profiles.kineto import is_kineto, read_kineto
 from steptime.profiles.merging import merge_rank
 from steptime.profiles.msprof import is_msprof, read_msprof
+from steptime.profiles.own_timeline import is_own_timeline, read_own_timeline
 from steptime.profiles.recording import Recording
 from steptime.profiles.step_table import is_step_table, read_step_table
 from steptime.tables import MARKS, SPANS, Tables, conform
@@ -28,6 +29,7 @@ class Format(NamedTuple):
 
 # A file is read by the first that accepts it.
 FORMATS = [
+    Format("steptime's timelines", is_own_timeline, read_own_timeline),
     Format("PyTorch profiler traces", is_kineto, read_kineto),
     Format("msprof timelines", is_msprof, read_msprof),
     Format("msprof step traces", is_step_table, read_step_table),
@@ -44,14 +46,18 @@ def read_profiles(path: Path) -> Tables:
         each.steps.with_columns(rank=each.rank, device=each.device)
         for each in recordings
     )
-    times = pl.selectors.ends_with("_ns")
+    times = pl.selectors.ends_with("_ns") - pl.selectors.starts_with("waited")
     earliest = (frame.select(pl.min_horizontal(times).min()) for frame in (work, steps))
     origin_ns = pl.concat(each.to_series() for each in earliest).min() or 0
     seconds = ((times - origin_ns) / NS_PER_S).name.map(lambda name: f"{name[:-3]}_s")
     spans = (
         _with_tags(work.sort("rank", "start_ns", maintain_order=True))
-        .with_columns(seconds, op=pl.int_range(pl.len()).over("rank"), repeats=1)
-        .with_columns(ready_s="start_s", joined_s="start_s")
+        .with_columns(seconds, op=pl.int_range(pl.len()).over("rank"))
+        .with_columns(
+            pl.col("repeats").fill_null(1),
+            ready_s="start_s",
+            joined_s=pl.col("start_s") + pl.col("waited_ns").fill_null(0) / NS_PER_S,
+        )
     )
     marks = conform(MARKS, steps.with_columns(seconds))
     return {

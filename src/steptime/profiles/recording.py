@@ -14,13 +14,22 @@ WORK = schema(
     start_ns=Int64,
     end_ns=Int64,
     launch_ns=Int64,  # when the host issued it, if that is known
+    waited_ns=Int64,  # for its peers, if the trace says
     sequence=Int64,  # the library's own count of the group's collectives
     position=Int32,  # of a send or receive: its own, in the communicator
     **{
         name: SPANS[name]
         for name in (
             *("job", "iteration", "name", "kind", "stream", "phase", "collective"),
-            *("group", "dimension", "peer", "size_bytes", "members"),
+            *(
+                "group",
+                "dimension",
+                "peer",
+                "size_bytes",
+                "members",
+                "layer",
+                "repeats",
+            ),
         )
     },
 )

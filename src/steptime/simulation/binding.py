@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -50,6 +51,31 @@ def rank_factors(tables: Tables) -> Array:
     return matrix
 
 
+class Placed(NamedTuple):
+    """Each flow of each party. Ranks and nodes have a row for each of its `Ends`."""
+
+    flow: Array
+    party: Array
+    ranks: Array
+    nodes: Array
+    call_bytes: Array
+    size_bytes: Array
+
+
+def place_flows(tables: Tables) -> Placed:
+    calls, flows = tables["calls"], tables["flows"]
+    flow, party = _rows_of_graphs(flows, tables["parties"]["graph"].to_numpy())
+    call = tables["parties"]["call"].to_numpy()[party]
+    places = [flows[name].to_numpy()[flow] for name in Ends._fields]
+    ranks, nodes = _locate(tables, party, np.array(places))
+    call_bytes = calls["size_bytes"].to_numpy()[call]
+    factor = calls["factor"].fill_null(-1).to_numpy()[call] + 1
+    scaled = np.where(calls["scales_sender"].to_numpy()[call], ranks[0], ranks[-1])
+    size_bytes = call_bytes * flows["share"].to_numpy()[flow]
+    size_bytes *= rank_factors(tables)[scaled, factor]
+    return Placed(flow, party, ranks, nodes, call_bytes, size_bytes)
+
+
 def bind(settings: SimulateSettings, tables: Tables, router: Router) -> Bound:
     calls, flows, transport = tables["calls"], tables["flows"], transport_of(settings)
     call, graph = (tables["parties"][name].to_numpy() for name in ("call", "graph"))
@@ -58,18 +84,9 @@ def bind(settings: SimulateSettings, tables: Tables, router: Router) -> Bound:
     steps = tables["graphs"]["steps"].to_numpy()[graph]
     parties = records(PARTY, len(call), call=call, steps=steps, turns=turns[call] + 1)
 
-    flow, party = _rows_of_graphs(flows, graph)
+    flow, party, _, nodes, call_bytes, size_bytes = place_flows(tables)
     edges = _edges(tables["parents"], graph, bounds(party, len(parties)))
-    places = [flows[name].to_numpy()[flow] for name in Ends._fields]
-    ranks, nodes = _locate(tables, party, np.array(places))
     ends = Ends(*nodes)
-    call_bytes = calls["size_bytes"].to_numpy()[call][party]
-    factor = (calls["factor"] + 1).fill_null(0).to_numpy()[call][party]
-    size_bytes = call_bytes * flows["share"].to_numpy()[flow]
-    scaled = np.where(
-        calls["scales_sender"].to_numpy()[call][party], ranks[0], ranks[-1]
-    )
-    size_bytes *= rank_factors(tables)[scaled, factor]
 
     hashing = None
     if router.hashed:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from steptime import limits
 from steptime.arrays import Array, classes, fingerprint
@@ -13,16 +14,16 @@ from steptime.engine.deadlock import Deadlock
 from steptime.engine.driver import count_flows, planned_link_work, solve
 from steptime.engine.folding import Folded, fold, leave_unfolded
 from steptime.engine.lockstep import in_lockstep
-from steptime.engine.problem import Outcome, Problem, Traffic
+from steptime.engine.problem import NONE, Outcome, Problem, Traffic
 from steptime.engine.state import role_bounds
 from steptime.errors import InputError
 from steptime.simulation.analytical import apply_givens, expose_discounted
-from steptime.simulation.binding import bind
+from steptime.simulation.binding import Bound, bind
 from steptime.simulation.fluid import derive_delays_s, to_delays, to_fluid
 from steptime.simulation.programs import pose
 from steptime.simulation.spans import label_spans, span_weights
 from steptime.study.stages import SimulateSettings
-from steptime.tables import LINK_LOADS, OUTCOMES, Tables, table
+from steptime.tables import BOTTLENECKS, LINK_LOADS, OUTCOMES, Tables, table
 
 DEADLOCK_OPS_SHOWN = 8
 # Over all ranks. This many take a few seconds.
@@ -34,11 +35,16 @@ def simulate(settings: SimulateSettings, tables: Tables) -> Tables:
     if simulation.overlap:
         tables = tables | {"ops": expose_discounted(simulation, tables["ops"])}
     router = Router(tables["nodes"], tables["links"], hashed=settings.routing == "ecmp")
-    traffic = _traffic(settings, tables, router)
+    bound = bind(settings, tables, router)
+    bottlenecks = _bottlenecks(bound.traffic, tables, router)
+    traffic = _traffic(settings, tables, bound)
+    del bound  # It can be most of the memory.
     problem, op_rows = pose(settings, tables, traffic)
     folded = _shrunk(settings, tables, problem)
     weights = span_weights(
-        folded, simulation.max_spans, np.array(simulation.trace_ranks, int)
+        folded,
+        simulation.max_spans,
+        np.array(simulation.trace_ranks + settings.faulty_ranks, int),
     )
     if _is_in_lockstep(settings, problem) and problem.noise.size == 1:
         shorter, origin = abridged(folded.problem, op_rows, spared=weights > 0)
@@ -73,6 +79,7 @@ def simulate(settings: SimulateSettings, tables: Tables) -> Tables:
             weight=weights[kind] * folded.ranks.stands(rank),
         ),
         "link_loads": link_loads,
+        "bottlenecks": bottlenecks,
     }
 
 
@@ -112,8 +119,8 @@ def _rank_ops(problem: Problem) -> int:
     return np.diff(role_bounds(problem)[1])[problem.roles].sum()
 
 
-def _traffic(settings: SimulateSettings, tables: Tables, router: Router) -> Traffic:
-    simulation, bound = settings.simulation, bind(settings, tables, router)
+def _traffic(settings: SimulateSettings, tables: Tables, bound: Bound) -> Traffic:
+    simulation = settings.simulation
     if simulation.fidelity == "flow":
         return bound.traffic
     channel = tables["flows"]["channel"].to_numpy()[bound.flow]
@@ -121,6 +128,29 @@ def _traffic(settings: SimulateSettings, tables: Tables, router: Router) -> Traf
         return to_fluid(bound.traffic, channel)
     derived_s = derive_delays_s(bound.traffic, channel)
     return to_delays(bound.traffic, apply_givens(simulation, tables, derived_s))
+
+
+def _bottlenecks(traffic: Traffic, tables: Tables, router: Router) -> pl.DataFrame:
+    tasks, bundling = traffic.tasks, router.bundling
+    moves = np.flatnonzero(tasks["route"] != NONE)
+    entries = traffic.parties["call"][tasks["party"][moves]], tasks["route"][moves]
+    shape = len(tables["calls"]), traffic.routes.shape[0]
+    loads = (
+        sparse.csr_array((tasks["work"][moves], entries), shape) @ traffic.routes
+    ).tocoo()
+    # Of links that are equally full, the first is the nearest to the GPUs.
+    busy_s = loads.data / traffic.capacities[loads.col] * (1 - 1e-12 * loads.col)
+    most_s = np.zeros(shape[0])
+    np.maximum.at(most_s, loads.row, busy_s)
+    busiest = np.flatnonzero(busy_s == most_s[loads.row])
+    link = np.empty(len(bundling.links), int)
+    link[bundling.of_link] = np.arange(len(bundling.of_link))
+    call, first = np.unique(loads.row[busiest], return_index=True)
+    return table(
+        BOTTLENECKS,
+        call=call,
+        tier=tables["links"]["tier"][link[loads.col[busiest[first]]]],
+    )
 
 
 def _times_alone(

@@ -1,6 +1,5 @@
 """What all groups of settings share: strictness, presets, and input files."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -22,6 +21,7 @@ from ruamel.yaml import YAML
 
 from steptime.errors import suggest
 from steptime.files import chakra_files, parse_yaml, profile_files, read_text
+from steptime.inputs import content_digest, file_version, watched
 from steptime.locations import PRESETS
 
 
@@ -150,20 +150,9 @@ def _read_yaml(version: tuple[Path, int, int]) -> Any:
     return parse_yaml(read_text(version[0]), str(version[0]))
 
 
-def file_version(path: Path) -> tuple[Path, int, int]:
-    """What to cache a file's content under."""
-    status = path.stat()
-    return path, status.st_ctime_ns, status.st_size
-
-
-@cache
-def _digest(version: tuple[Path, int, int]) -> str:
-    with version[0].open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
-    return ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
+    folder = (info.context or {}).get("folder", Path())
+    return watched(folder / path.expanduser()).resolve()
 
 
 def _locate(path: Path, info: ValidationInfo) -> Path:
@@ -174,7 +163,7 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
 
 
 def _path_or_content(path: Path, info: SerializationInfo) -> str:
-    return _digest(file_version(path)) if info.context == "content" else str(path)
+    return content_digest(path) if info.context == "content" else str(path)
 
 
 def _file_set(
@@ -189,15 +178,7 @@ def _file_set(
             raise ValueError(f"{absence.format(located)}; {mend}")
         return located
 
-    def describe(path: Path, info: SerializationInfo) -> str:
-        if info.context != "content":
-            return str(path)
-        return " ".join(
-            f"{str(file).removeprefix(str(path))}={_digest(file_version(file))}"
-            for file in files_of(path)
-        )
-
-    return AfterValidator(locate), PlainSerializer(describe)
+    return AfterValidator(locate), PlainSerializer(_path_or_content)
 
 
 _PROFILES = _file_set(profile_files, "{} is not a profile, nor a folder with any")

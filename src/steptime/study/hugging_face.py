@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steptime.files import read_text
-from steptime.study.base import file_version
+from steptime.inputs import file_version
 
 Config = dict[str, Any]
 

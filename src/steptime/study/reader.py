@@ -1,37 +1,107 @@
 """Reading a study file into validated scenarios."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from steptime.errors import InputError, suggest
 from steptime.files import parse_yaml, read_text
-from steptime.study.base import explain
+from steptime.inputs import watched
+from steptime.study.base import Settings, explain
+from steptime.study.reporting import MeasuredRun, Reporting
 from steptime.study.scenario import Scenario
-from steptime.study.sweeps import expand
+from steptime.study.sweeps import GRID_KEYS, expand, with_values
 
-STUDY_KEYS = [*Scenario.model_fields, "sweep", "cases"]
+Section = TypeVar("Section", bound=Settings)
+BESIDE_SCENARIOS = ("measured", "report")
+STUDY_KEYS = [*Scenario.model_fields, *GRID_KEYS, *BESIDE_SCENARIOS]
 
 
 class NamedScenario(NamedTuple):
     name: str
     varied: dict[str, Any]
     scenario: Scenario
+    given: dict[str, Any]
+    folder: Path
+
+
+class Study(NamedTuple):
+    scenarios: list[NamedScenario]
+    measured: dict[str, MeasuredRun]
+    report: Reporting
 
 
 def read_study(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
-    study = parse_yaml(read_text(path), str(path))
+    if not (scenarios := read_whole_study(path, overrides).scenarios):
+        raise InputError(f"{path}: has only measured runs; use `steptime run` on it")
+    return scenarios
+
+
+def read_whole_study(path: Path, overrides: dict[str, Any]) -> Study:
+    study = parse_yaml(read_text(watched(path)), str(path))
     try:
-        return expand_study(path.stem, study, path.parent, overrides)
+        return whole_study(path.stem, study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def whole_study(
+    name: str, study: Any, folder: Path, overrides: dict[str, Any]
+) -> Study:
+    _check_keys(study)
+    own = {k: v for k, v in overrides.items() if k.split(".")[0] in BESIDE_SCENARIOS}
+    study = with_values(study, own)
+    runs = study.get("measured") or {}
+    if not isinstance(runs, dict):
+        raise InputError("measured: should map names to folders, as in {run42: traces}")
+    scenarios = []
+    if not runs or study.keys() - BESIDE_SCENARIOS:
+        rest = {key: overrides[key] for key in overrides if key not in own}
+        scenarios = expand_study(name, study, folder, rest)
+    measured = {
+        str(title): validated(
+            MeasuredRun, {"profile": path}, folder, f"measured.{title}: "
+        )
+        for title, path in runs.items()
+    }
+    report = validated(Reporting, study.get("report") or {}, folder, "report: ")
+    names = [each.name for each in scenarios]
+    for title in measured.keys() & set(names):
+        raise InputError(f"measured: a scenario is named {title!r} too; rename one")
+    for title in set(report.detail) - {*names, *measured}:
+        hint = suggest(title, names[:200])
+        raise InputError(f"report.detail: no scenario is named {title!r}; {hint}")
+    return Study(scenarios, measured, report)
 
 
 def expand_study(
     name: str, study: Any, folder: Path, overrides: dict[str, Any]
 ) -> list[NamedScenario]:
-    """Validate a study's mapping, whose paths are relative to `folder`."""
+    """Validate the scenarios of a study's mapping, whose paths are relative to `folder`."""
+    _check_keys(study)
+    grid = {key: value for key, value in study.items() if key not in BESIDE_SCENARIOS}
+    scenarios = []
+    for title, varied, given in expand(name, grid, folder, overrides):
+        try:
+            scenario = validated(Scenario, given, folder)
+        except InputError as error:
+            where = f" (in scenario {title!r})" if varied else ""
+            raise InputError(f"{error}{where}") from None
+        scenarios.append(NamedScenario(title, varied, scenario, given, folder))
+    return scenarios
+
+
+def validated(
+    kind: type[Section], given: Any, folder: Path, place: str = ""
+) -> Section:
+    try:
+        return kind.model_validate(given, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(place + explain(error)) from None
+
+
+def _check_keys(study: Any) -> None:
     if not isinstance(study, dict):
         raise InputError(
             "should be a mapping, with a cluster and a model or a workload"
@@ -39,15 +109,6 @@ def expand_study(
     for key in study:
         if key not in STUDY_KEYS:
             raise InputError(f"unknown key {key!r}; {suggest(str(key), STUDY_KEYS)}")
-    scenarios = []
-    for title, varied, settings in expand(name, study, overrides):
-        try:
-            scenario = Scenario.model_validate(settings, context={"folder": folder})
-        except ValidationError as error:
-            where = f" (in scenario {title!r})" if varied else ""
-            raise InputError(explain(error) + where) from None
-        scenarios.append(NamedScenario(title, varied, scenario))
-    return scenarios
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

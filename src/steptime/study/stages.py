@@ -107,6 +107,7 @@ class SimulateSettings(Settings):
     simulation: Simulation
     routing: Literal["adaptive", "ecmp"]
     faults: tuple[Fault, ...] = ()
+    faulty_ranks: tuple[Index, ...] = ()  # whose spans are kept, whatever else is not
     toll_s_per_byte: float = 0  # that a transfer takes from the compute at each end
     # SimAI's tuning has the first, and NCCL's the other two.
     send_latency: Duration | None = None

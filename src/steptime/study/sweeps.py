@@ -4,11 +4,13 @@ import itertools
 import json
 import math
 from collections import Counter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from steptime import limits
 from steptime.errors import InputError
 
+GRID_KEYS = ("sweep", "cases")
 # Two of these mappings need not have the same keys, so merging them would mix them up.
 REPLACED_WHOLE = ("model", "workload")
 # These may be a preset's name, which a dotted key then changes.
@@ -24,10 +26,10 @@ class Variant(NamedTuple):
 
 
 def expand(
-    name: str, study: dict[str, Any], overrides: dict[str, Any]
+    name: str, study: dict[str, Any], folder: Path, overrides: dict[str, Any]
 ) -> list[Variant]:
     """Every case with every combination of the sweep, last key fastest."""
-    base = {key: value for key, value in study.items() if key not in ("sweep", "cases")}
+    base = {key: value for key, value in study.items() if key not in GRID_KEYS}
     sweep = _sweep(study.get("sweep"))
     sweep = {key: values for key, values in sweep.items() if key not in overrides}
     cases = _cases(study.get("cases"), sweep)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Pipeliner:
         blocks = [block_of(*order[a:b]) for a, b in itertools.pairwise(firsts.tolist())]
         each, first, last = np.arange(len(blocks)), firsts[:-1], firsts[1:] - 1
         # Each part has a turn, a place in it, a block, a micro-batch, a tag and a partner.
-        parts = [
+        parts: list[tuple[Any, ...]] = [
             (each, WAIT, len(blocks), -1, 0, -1),
             (each, WORK, each, micro_batch[first], 0, micro_batch[last]),
         ]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from steptime.errors import InputError, InvalidScenario
 from steptime.files import chakra_files, profile_files
+from steptime.inputs import file_version
 from steptime.profiles.reader import read_recordings
 from steptime.profiles.recording import Recording
-from steptime.study.base import file_version
 from steptime.study.stages import Replay
 from steptime.study.workloads import ChakraWorkload, TracedWorkload
 from steptime.workload.chakra import chakra_traces

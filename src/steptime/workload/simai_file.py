@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from steptime.errors import InputError, suggest
 from steptime.files import read_words
-from steptime.study.base import file_version
+from steptime.inputs import file_version
 from steptime.vocabulary import Collective, Dimension
 
 

@@ -1,0 +1,111 @@
+"""Gathering a study's results into its database, and explaining the best of them."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from steptime.errors import InputError
+from steptime.output.database import Database, query, write_summary
+from steptime.output.scenarios import best_first, failed_line, scenario_line
+from steptime.output.timeline import timeline_name, write_timeline
+from steptime.pipeline import usage
+from steptime.pipeline.building import Builder
+from steptime.pipeline.planning import PlannedScenario, plan_variant
+from steptime.pipeline.records import DETAILED, FEATURED, Entry, StudyPlan
+from steptime.pipeline.store import Store
+from steptime.study.reporting import Source
+from steptime.tables import REFUSAL, Tables, table
+
+
+class Row(NamedTuple):
+    line: dict[str, Any]
+    entry: Entry
+
+
+def aggregate(plan: StudyPlan, failures: dict[str, str], folder: Path) -> None:
+    builder = Builder(Store(Path(plan.store)), dict(plan.recipes))
+    with Database(folder / "results.sqlite") as database:
+        rows: list[Row] = []
+        for row, tables in _rows(plan, failures, builder):
+            database.add_figures(len(rows), tables)
+            rows.append(row._replace(line={"scenario": len(rows)} | row.line))
+        lines = [row.line for row in rows]
+        if all(line["reason"] for line in lines):
+            raise InputError(f"{rows[0].entry.origin}: {lines[0]['reason']}")
+        ranked = [line["scenario"] for line in best_first(lines)]
+        named = [
+            line["scenario"]
+            for line in lines
+            if line["status"] == "measured"
+            or (line["name"] in plan.detail and line["status"] == "ok")
+        ]
+        featured = {*ranked[:FEATURED], *named}
+        for number in sorted({*ranked[:DETAILED], *named}):
+            is_tried = plan.what_if and number in (*ranked[:1], *named)
+            details = _details(plan, rows[number].entry, builder, is_tried)
+            database.add_details(number, details, number in featured)
+        database.add_scenarios(
+            line
+            | {
+                "is_featured": line["scenario"] in featured,
+                "given": json.dumps(entry.given),
+                "settings": _resolved(entry, builder),
+            }
+            for line, entry in rows
+        )
+        database.add_provenance(plan.inputs, plan.code)
+    write_summary(folder / "summary.csv", lines)
+    usage.register(plan, builder.used)
+
+
+def _rows(
+    plan: StudyPlan, failures: dict[str, str], builder: Builder
+) -> Iterator[tuple[Row, Tables]]:
+    for entry in plan.entries:
+        if failed := [failures[key] for key in entry.keys.values() if key in failures]:
+            yield Row(failed_line(entry.name, entry.varied, failed[0]), entry), {}
+            continue
+        if entry.reason:
+            tables = {"refusal": table(REFUSAL, reason=[entry.reason])}
+        else:
+            tables = builder.get(list(entry.keys.values())[-1])
+        yield Row(scenario_line(entry.name, entry.varied, tables), entry), tables
+
+
+def _replanned(plan: StudyPlan, given: dict[str, Any]) -> PlannedScenario:
+    return plan_variant(given, Path(plan.folder), {}, plan.path)
+
+
+def _details(plan: StudyPlan, entry: Entry, builder: Builder, is_tried: bool) -> Tables:
+    if entry.given is None:
+        return builder.get(entry.keys["analyze"])
+    scenario = _replanned(plan, entry.given)
+    if not is_tried:
+        return builder.tables(scenario, "details")
+    source = Source(given=entry.given, folder=plan.folder, content=plan.code)
+    return builder.tables(scenario.then(what_ifs=source), "details", "what_ifs")
+
+
+def _resolved(entry: Entry, builder: Builder) -> str:
+    parts = (
+        f'"{stage}":{builder.recipes[key].resolved}'
+        for stage, key in entry.keys.items()
+    )
+    return "{" + ",".join(parts) + "}"
+
+
+def write_timelines(plan: StudyPlan, database: Path, folder: Path) -> None:
+    builder = Builder(Store(Path(plan.store)), dict(plan.recipes))
+    measured = {entry.name: entry.keys.get("analyze", "") for entry in plan.entries}
+    folder.mkdir(parents=True, exist_ok=True)
+    for line in query(database, "SELECT * FROM scenarios WHERE is_featured"):
+        path = folder / timeline_name(line["scenario"], line["name"])
+        if line["status"] == "measured":
+            write_timeline(path, builder.get(measured[line["name"]]), ())
+            continue
+        scenario = _replanned(plan, json.loads(line["given"]))
+        asked = json.loads(line["settings"])["simulate"]["simulation"]["trace_ranks"]
+        write_timeline(
+            path, builder.tables(scenario, "groups", "flows", "simulate"), asked
+        )

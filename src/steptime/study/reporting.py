@@ -1,0 +1,26 @@
+"""The sections of a study that stand beside its scenarios."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from steptime.study.base import ProfileFolder, Settings
+
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+class Reporting(Settings):
+    detail: Annotated[tuple[Name, ...], Field(max_length=50)] = ()  # beside the best
+    what_if: bool = True
+
+
+class MeasuredRun(Settings):
+    profile: ProfileFolder
+
+
+class Source(Settings):
+    """A scenario as its study gives it, for stages that make variants of it."""
+
+    given: dict[str, Any]
+    folder: str
+    content: str  # a digest of all that those stand for, and of the code that runs them
