@@ -16,7 +16,8 @@ LISTED_SCENARIOS = 1000
 
 def write_report(path: Path, study: str, database: Path) -> None:
     lines = query(database, "SELECT * FROM scenarios")
-    ranked = best_first(lines)
+    measured = [line for line in lines if line["status"] == "measured"]
+    ranked = best_first(lines) + measured
     best = ranked[0]
     timed = query(
         database,
@@ -67,7 +68,9 @@ def write_report(path: Path, study: str, database: Path) -> None:
             "avg(utilisation) AS mean, max(utilisation) AS busiest "
             "FROM links WHERE scenario = ? GROUP BY tier ORDER BY busiest DESC",
             best["scenario"],
-        ),
+        )
+        if best["status"] == "ok"
+        else [],
         version=query(database, "SELECT * FROM about")[0]["steptime_version"],
     )
     path.write_text(page, encoding="utf-8")
