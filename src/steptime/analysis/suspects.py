@@ -37,7 +37,7 @@ def with_programs(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def slow_gpus(spans: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
-    """A slow GPU is slow at nearly everything. A busy expert is slow at one thing."""
+    """A slow GPU is slow at most things. A busy expert is slow at one thing."""
     work = ranks["rank", "job", "same_as"].join(
         with_programs(spans), left_on="same_as", right_on="rank", maintain_order="left"
     )
@@ -46,7 +46,7 @@ def slow_gpus(spans: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
         work.filter(pl.col("time_s") > 0)
         .with_columns(ratio=pl.col("time_s") / usual_s)
         .group_by("rank", maintain_order=True)
-        .agg(pl.col("ratio").quantile(0.25, "lower"))
+        .agg(_usual("ratio"))
         .filter(pl.col("ratio") > SLOW_RATIO)
         .top_k(MOST_NAMED, by=["ratio", "rank"], reverse=[False, True])
     )
@@ -58,14 +58,14 @@ def slow_gpus(spans: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
 def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
     """All of a collective's members wait for its slowest link, so no one span names it.
 
-    But a slow NIC slows every connection of its rank, and only some of any other's.
+    But a slow NIC slows all the connections of its rank, and few of any other's.
     """
     ratios, ratio = _connection_ratios(spans, members), pl.col("ratio")
     suspects = (
         ratios.filter("is_far")
         .group_by("rank")
         .agg(
-            least=ratio.min(), usual=ratio.log().mean().exp(), ways=pl.n_unique("ranks")
+            least=ratio.quantile(0.25, "lower"), usual=ratio.log().mean().exp(), ways=pl.n_unique("ranks")
         )
         .filter(pl.col("least") > SLOW_RATIO, pl.col("ways") > 1)
         .sort("usual", "rank", descending=[True, False])
@@ -74,7 +74,7 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
         alike = suspects.filter(pl.col("usual") > usual / 1.01)["rank"].to_list()
         if len(alike) == 1:
             text = (
-                f"Rank {alike[0]}'s NIC is slow: all its transfers between hosts take "
+                f"Rank {alike[0]}'s NIC is slow: its transfers between hosts take "
                 f"longer than those like them, by {usual:.2f} times on average."
             )
             yield Finding("slow_nic", text, usual, alike[0])
