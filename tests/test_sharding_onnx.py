@@ -9,7 +9,7 @@ from test_sharding import ASCEND, chosen, mlp, search
 from steptime import limits
 from steptime.errors import InputError
 from steptime.sharding.onnx_file import read_onnx
-from steptime.study.sharding import OnnxWorkload
+from steptime.study.workloads import OnnxWorkload
 
 
 def node(kind, inputs, output, **attributes):

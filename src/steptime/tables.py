@@ -177,6 +177,7 @@ SHARDING_SEARCHES = schema(
     unit=String,  # of every cost: s, or bytes under MindSpore's weights
     memory_bytes=Int64,
     capacity_bytes=Int64,
+    passes=Int64,  # in a step
     gap=Float64,  # the share of the cost that a better plan might save; null if unknown
     entries=Int64,  # that the fronts of cost against memory held
 )

@@ -81,6 +81,15 @@ def simulate(study: Path, overrides: Overrides = None, as_json: AsJson = False) 
 
 
 @app.command()
+def shard(study: Path, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Search for the best split of each operator, and simulate it."""
+    from steptime.cli.shard import shard_study
+
+    with refusing_bad_input():
+        shard_study(study, overrides or [], as_json)
+
+
+@app.command()
 def validate(
     what: Annotated[
         list[Measurements] | None, typer.Argument(help="By default, all of them.")

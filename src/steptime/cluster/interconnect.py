@@ -13,6 +13,6 @@ def interconnect_of(cluster: Survey, gpu: Gpu, network: Network) -> Interconnect
         inner_bandwidth=host.gpu_bandwidth * gpu.nvlink_efficiency,
         outer_bandwidth=host.nic_bandwidth * host.nics_per_gpu * network.efficiency,
         latency=gpu.collective_latency,
-        inner_latency=gpu.ll_latency,
-        outer_latency=gpu.ll_latency + network.latency,
+        inner_latency=gpu.ll128_latency,
+        outer_latency=gpu.ll128_latency + network.latency,
     )

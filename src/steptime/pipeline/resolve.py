@@ -1,9 +1,11 @@
 """Checking that a scenario can exist, and dealing its settings out to the stages."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
+from steptime.cluster.interconnect import interconnect_of
 from steptime.cluster.survey import Survey, survey
 from steptime.collectives.algorithms import check_names
 from steptime.errors import InputError, InvalidScenario
@@ -11,9 +13,10 @@ from steptime.parallel.degrees import fit_degrees
 from steptime.parallel.placement import place_jobs
 from steptime.study.base import Settings
 from steptime.study.conditions import Fault
-from steptime.study.gpus import Processor, Signalling
+from steptime.study.gpus import Gpu, Processor, Signalling
 from steptime.study.hardware import Network
 from steptime.study.scenario import Job, Scenario
+from steptime.study.sharding import Batch, Sharding, ShardingRun
 from steptime.study.simai_bandwidths import read_simai_bandwidths
 from steptime.study.stages import (
     FlowsSettings,
@@ -27,7 +30,12 @@ from steptime.study.stages import (
     SimulateSettings,
     TransformerRun,
 )
-from steptime.study.workloads import ChakraWorkload, SimaiWorkload, TracedWorkload
+from steptime.study.workloads import (
+    ChakraWorkload,
+    SimaiWorkload,
+    SingleCollective,
+    TracedWorkload,
+)
 from steptime.workload.replay import ranks_of_replay
 from steptime.workload.simai_file import read_simai_workload
 from steptime.workload.simai_plan import plan_of
@@ -39,7 +47,8 @@ SIMAI_SEND_LATENCY_S = 3e-6
 def resolve(scenario: Scenario) -> dict[str, Settings]:
     check_names(scenario.collectives)
     cluster = survey(scenario.cluster)
-    programs = _programs(scenario.every_job, cluster)
+    network = scenario.cluster.network
+    programs = _programs(scenario.every_job, cluster, network)
     groups = _groups(scenario, programs, cluster)
     faults = _link_faults(scenario, groups)
     ranks = sum(program.degrees.ranks for program in programs)
@@ -61,7 +70,9 @@ def resolve(scenario: Scenario) -> dict[str, Settings]:
     }
 
 
-def _programs(jobs: tuple[Job, ...], cluster: Survey) -> tuple[JobProgram, ...]:
+def _programs(
+    jobs: tuple[Job, ...], cluster: Survey, network: Network | None
+) -> tuple[JobProgram, ...]:
     """Jobs that do not say how many GPUs they take share what the others leave."""
     asked, sharers = (
         sum(job.gpus or 0 for job in jobs),
@@ -76,7 +87,7 @@ def _programs(jobs: tuple[Job, ...], cluster: Survey) -> tuple[JobProgram, ...]:
     for job in jobs:
         try:
             gpus = job.gpus or (cluster.gpus - asked) // sharers
-            programs.append(_program(job, gpus, cluster))
+            programs.append(_program(job, gpus, cluster, network))
         except InputError as error:
             raise type(error)(
                 f"job {job.name!r}: {error}" if jobs[1:] else error
@@ -84,32 +95,37 @@ def _programs(jobs: tuple[Job, ...], cluster: Survey) -> tuple[JobProgram, ...]:
     return tuple(programs)
 
 
-def _program(job: Job, gpus: int, cluster: Survey) -> JobProgram:
+def _program(
+    job: Job, gpus: int, cluster: Survey, network: Network | None
+) -> JobProgram:
     plan, workload, simai, run = job.parallel, job.workload, None, None
     if isinstance(workload, SimaiWorkload):
         file = read_simai_workload(workload.simai)
         plan, gpus = plan_of(file, plan, gpus, cluster.gpus_per_node)
         simai = SimaiRun(file=workload.simai, vpp=plan.vpp, schedule=plan.schedule)
-        workload = None
     replay = None
     if isinstance(workload, TracedWorkload):
         gpus = ranks_of_replay(workload, gpus, is_asked=job.gpus is not None)
         gpu = cluster.gpu if isinstance(workload, ChakraWorkload) else None
         replay = Replay(traces=workload, processor=gpu.part(Processor) if gpu else None)
-        workload = None
     degrees = fit_degrees(plan, gpus)
-    if job.model and job.training:
-        if cluster.gpu is None:
-            raise InvalidScenario(
-                "cluster.gpu: the topology names no known GPU; add one"
-            )
-        stack = job.training.stack
+    sharding = None
+    if job.sharding:
+        sharding = _sharding(job, job.sharding, gpus, cluster, network)
+    elif job.model and job.training:
+        gpu, stack = _gpu_of(cluster), job.training.stack
+        plan = stack.applied(plan)
+        plan.check_fusion()
+        fuses = plan.fusion.algorithm
         run = TransformerRun(
             model=job.model,
             training=stack.applied(job.training),
-            parallel=stack.applied(plan),
-            processor=cluster.gpu.part(Processor),
+            parallel=plan,
+            processor=gpu.part(Processor),
             nvlink_domain=cluster.nvlink_domain,
+            interconnect=interconnect_of(cluster, gpu, _or_rdma(network))
+            if fuses
+            else None,
         )
         pipeline_of(run, degrees)
     return JobProgram.model_construct(
@@ -118,9 +134,58 @@ def _program(job: Job, gpus: int, cluster: Survey) -> JobProgram:
         degrees=degrees,
         transformer=run,
         simai=simai,
-        collective=workload,
+        collective=workload if isinstance(workload, SingleCollective) else None,
         replay=replay,
+        sharding=sharding,
     )
+
+
+def _sharding(
+    job: Job, search: Sharding, gpus: int, cluster: Survey, network: Network | None
+) -> ShardingRun:
+    """A pass spans all the GPUs. If not given, its size starts at a sequence each."""
+    from steptime.analysis.metrics import FRAGMENTATION, RUNTIME_BYTES
+
+    source: object = job.workload
+    gpu, passes = _gpu_of(cluster), 1
+    job.parallel.model_copy(update={"zero": 0}).check_fusion()
+    if job.model and (training := job.training):
+        total = training.global_batch or 0
+        sequences = math.gcd(gpus, total)
+        if is_fixed := "micro_batch" in training.model_fields_set:
+            sequences = training.micro_batch
+        if total % sequences:
+            raise InvalidScenario(
+                f"training.global_batch: {total} is not a multiple of micro_batch = "
+                f"{sequences}; change one"
+            )
+        passes = training.micro_batches or total // sequences
+        source = Batch(
+            model=job.model,
+            sequences=sequences,
+            seq_len=training.seq_len,
+            is_fixed=is_fixed,
+        )
+    return ShardingRun(
+        search=search,
+        source=source,
+        devices=gpus,
+        passes=passes,
+        parallel=job.parallel,
+        processor=gpu.part(Processor),
+        usable_bytes=max(int((gpu.memory - RUNTIME_BYTES) / (1 + FRAGMENTATION)), 1),
+        interconnect=interconnect_of(cluster, gpu, _or_rdma(network)),
+    )
+
+
+def _gpu_of(cluster: Survey) -> Gpu:
+    if cluster.gpu is None:
+        raise InvalidScenario("cluster.gpu: the topology names no known GPU; add one")
+    return cluster.gpu
+
+
+def _or_rdma(network: Network | None) -> Network:
+    return network or Network.model_validate("rdma")
 
 
 def _groups(
@@ -168,15 +233,14 @@ def _simulation(scenario: Scenario, cluster: Survey) -> SimulateSettings:
         faults=tuple(fault for fault in scenario.faults if fault.is_in_compute),
     )
     # Other workloads bring compute times that were measured, overlap and all.
-    if (gpu := cluster.gpu) and any(job.model for job in scenario.every_job):
+    is_modelled = any(job.model or job.sharding for job in scenario.every_job)
+    if (gpu := cluster.gpu) and is_modelled:
         toll_s_per_byte = gpu.overlap_cost / gpu.memory_bandwidth
         settings = settings.model_copy(update={"toll_s_per_byte": toll_s_per_byte})
     if collectives.tuning == "simai":
         given = collectives.send_latency
         latency_s = SIMAI_SEND_LATENCY_S if given is None else given
         return settings.model_copy(update={"send_latency": latency_s})
-    if cluster.gpu is None:
-        raise InvalidScenario("cluster.gpu: the topology names no known GPU; add one")
-    network = scenario.cluster.network or Network.model_validate("rdma")
-    signalling = cluster.gpu.part(Signalling)
+    network = _or_rdma(scenario.cluster.network)
+    signalling = _gpu_of(cluster).part(Signalling)
     return settings.model_copy(update={"signalling": signalling, "network": network})

@@ -36,7 +36,7 @@ CHAIN = {
     ),
     "groups": Stage("steptime.parallel.groups:build_groups", settings.GroupsSettings),
     "program": Stage(
-        "steptime.workload.program:build_program", settings.ProgramSettings
+        "steptime.pipeline.program:build_program", settings.ProgramSettings
     ),
     "flows": Stage(
         "steptime.collectives.flows:build_flows",

@@ -49,7 +49,7 @@ class DynamicSearch:
         if self.search.dp_algo_enable_approxi:
             self._thin()
 
-    def run(self) -> tuple[list[Splits], Outcome]:
+    def run(self, is_rough: bool) -> tuple[list[Splits], Outcome]:
         factors = self._factors()
         pairs = [factor.nodes for factor in factors if len(factor.nodes) == 2]
         imposed: list[int] = []
@@ -60,6 +60,7 @@ class DynamicSearch:
             Elimination(self._sizes(), factors, order),
             self.costs.run.capacity_bytes,
             self.search.costmodel_simplify_cal,
+            is_rough,
         )
         choices = outcome.best.choices
         return [self.options[node][choices[node]] for node in self.node_of], outcome

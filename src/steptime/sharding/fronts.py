@@ -44,7 +44,10 @@ class Exhausted(Exception):
     """The fronts have outgrown their limit."""
 
 
-def cheapest_within(graph: Elimination, capacity: float, prunes: bool) -> Outcome:
+def cheapest_within(
+    graph: Elimination, capacity: float, prunes: bool, is_rough: bool = False
+) -> Outcome:
+    """A rough answer stops before the fronts, and is out by about one layer's change."""
     over = graph.solve(0)[0]
     if over.memory <= capacity or over.cost == math.inf:
         return Outcome(over, over.cost, 0)
@@ -68,6 +71,8 @@ def cheapest_within(graph: Elimination, capacity: float, prunes: bool) -> Outcom
         best = mixed if mixed.cost < best.cost else best
     fronts = Fronts(graph, price, minima, capacity, prunes)
     bound, slack = priced - price * capacity, ROUNDING * priced
+    if is_rough:
+        return Outcome(best, min(bound, best.cost), 0)
     covered, margin = 0.0, (best.cost - bound) * FIRST_MARGIN
     while best.cost - bound > covered + slack:
         try:
@@ -75,7 +80,9 @@ def cheapest_within(graph: Elimination, capacity: float, prunes: bool) -> Outcom
         except Exhausted:
             return Outcome(best, bound + covered, fronts.entries)
         best = closer if closer and closer.cost < best.cost else best
-        covered, margin = margin, min(2 * margin, best.cost - bound)
+        # A round that would fall just short of the proof is not worth its time.
+        gap = best.cost - bound
+        covered, margin = margin, gap if gap < 3 * margin else 2 * margin
     return Outcome(best, best.cost, fronts.entries)
 
 
@@ -209,7 +216,7 @@ class Fronts:
                 raise Exhausted
             key = rank * (int(self.capacity) + 1) + rows.memory[kept].astype(np.int64)
             order = np.argsort(key)
-            lowest = np.minimum.accumulate(-rank + 1j * rows.cost[kept[order]])
+            lowest = np.minimum.accumulate(1j * rows.cost[kept[order]] - rank)
             order = order[np.append(True, lowest[1:] != lowest[:-1])]
             kept = kept[order[np.diff(key[order], append=-1) != 0]]
         return _taken(rows, kept)

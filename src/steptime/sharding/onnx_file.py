@@ -13,7 +13,7 @@ from steptime import limits
 from steptime.errors import InputError, suggest
 from steptime.sharding.graph import REPETITION, Graph, Tensor, check_operators
 from steptime.sharding.onnx_operators import KNOWN, Node, formula_of
-from steptime.study.sharding import OnnxWorkload
+from steptime.study.workloads import OnnxWorkload
 
 # Their outputs are known before the model runs, whatever their inputs are.
 STATIC = {"Constant", "Shape", "Size"}

@@ -55,6 +55,17 @@ class Result(NamedTuple):
     entries: int  # that the fronts held
 
 
+class DoesNotFit(InvalidScenario):
+    def __init__(self, needed_bytes: float, run: ShardingRun) -> None:
+        self.ratio = needed_bytes / run.capacity_bytes
+        mend = "rp_matmul_mem_coef or " * run.search.is_recursive
+        super().__init__(
+            f"search: the smallest plan found needs {needed_bytes / 2**30:.4g} GiB of "
+            f"{run.capacity_bytes / 2**30:.4g}; use more GPUs, a smaller batch, or a "
+            f"larger {mend}device_memory_capacity"
+        )
+
+
 def total(costs: Sequence[Cost]) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
 
@@ -63,7 +74,9 @@ def costs_of(run: ShardingRun) -> Costs:
     return ByteCosts(run) if run.search.counts_bytes else TimedCosts(run)
 
 
-def shard(operators: Sequence[Operator], run: ShardingRun) -> Result:
+def shard(
+    operators: Sequence[Operator], run: ShardingRun, is_rough: bool = False
+) -> Result:
     search, devices, model = run.search, run.devices, costs_of(run)
     if devices.bit_count() > 1:
         raise InvalidScenario(
@@ -77,7 +90,7 @@ def shard(operators: Sequence[Operator], run: ShardingRun) -> Result:
         strategies = halve_recursively(operators, devices, coef, fixed)
     else:
         dynamic = DynamicSearch(operators, model, fixed)
-        strategies, (best, least_cost, entries) = dynamic.run()
+        strategies, (best, least_cost, entries) = dynamic.run(is_rough)
         if best.cost == math.inf:
             raise InvalidScenario(
                 "search: every plan would send booleans or redistribute where "
@@ -88,12 +101,8 @@ def shard(operators: Sequence[Operator], run: ShardingRun) -> Result:
     sharded = Sharded(operators, strategies, devices)
     cost = total([part for parts in sharded.costs(model) for part in parts])
     needed_bytes = cost.memory_bytes
-    if search.is_recursive:
+    if search.is_recursive and search.counts_bytes:
         needed_bytes = rough_memory_bytes(operators, strategies, devices)
     if needed_bytes > run.capacity_bytes:
-        raise InvalidScenario(
-            f"search: the smallest plan found needs {needed_bytes / 2**30:.4g} GiB of "
-            f"{run.capacity_bytes / 2**30:.4g}; use more GPUs, a smaller batch or a "
-            "larger device_memory_capacity"
-        )
+        raise DoesNotFit(needed_bytes, run)
     return Result(sharded, model.score(cost), cost.memory_bytes, gap, entries)

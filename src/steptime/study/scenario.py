@@ -8,10 +8,12 @@ from steptime.study.base import Count, Settings
 from steptime.study.conditions import Fault, Placement
 from steptime.study.hardware import Cluster
 from steptime.study.models import Model
+from steptime.study.sharding import PARALLEL_KEYS, TRAINING_KEYS, Sharding
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
 from steptime.study.units import Duration
 from steptime.study.workloads import (
+    OnnxWorkload,
     SimaiWorkload,
     SingleCollective,
     TracedWorkload,
@@ -29,15 +31,27 @@ class Task(Settings):
     training: Training | None = None
     workload: Workload | None = None
     parallel: Parallel = Parallel()
+    search: Sharding | None = None
     gpus: Count | None = None  # all that other jobs leave
     placement: Placement = Placement()
 
+    @property
+    def sharding(self) -> Sharding | None:
+        """An ONNX graph has no plan but the one that a search gives it."""
+        is_graph = isinstance(self.workload, OnnxWorkload)
+        return self.search or (Sharding() if is_graph else None)
+
     def check_workload(self) -> None:
+        if self.sharding:
+            self._check_sharding(self.sharding)
         if self.workload is None:
             if self.model is None or self.training is None:
                 raise ValueError("give model and training, or else a workload")
             return
         self.refuse_keys(["model", "training"], "beside a workload")
+        if isinstance(self.workload, OnnxWorkload):
+            return
+        self.refuse_keys(["search"], "without a model or an ONNX graph")
         if isinstance(self.workload, SimaiWorkload):
             used, reason = SIMAI_PLAN, "on a SimAI workload"
         elif isinstance(self.workload, TracedWorkload):
@@ -48,6 +62,20 @@ class Task(Settings):
             used, reason = DEGREES, "on a single collective"
         unused = set(Parallel.model_fields) - used
         self.parallel.refuse_keys(unused, reason, "parallel.")
+
+    def _check_sharding(self, search: Sharding) -> None:
+        used = PARALLEL_KEYS if search.is_training else set()
+        reason = "in a sharding search" if search.is_training else "in inference"
+        self.parallel.refuse_keys(
+            Parallel.model_fields.keys() - used, reason, "parallel."
+        )
+        if self.training:
+            unused = Training.model_fields.keys() - TRAINING_KEYS
+            self.training.refuse_keys(unused, "in a sharding search", "training.")
+            if self.training.precision.endswith("fp8"):
+                raise ValueError(
+                    "training.precision: a sharding search needs bf16 or fp16"
+                )
 
 
 class Job(Task):

@@ -9,7 +9,6 @@ from steptime.study.base import (
     Count,
     Efficiency,
     Fraction,
-    InputFile,
     Positive,
     Settings,
 )
@@ -18,6 +17,7 @@ from steptime.study.interconnect import Interconnect
 from steptime.study.models import Model
 from steptime.study.training import Parallel
 from steptime.study.units import Bytes
+from steptime.study.workloads import OnnxWorkload
 
 # These weigh bytes, so giving any of them chooses MindSpore's costs over seconds.
 BYTE_KEYS = {
@@ -39,7 +39,7 @@ DYNAMIC_KEYS = {
     "dp_algo_enable_approxi",
 }
 # What a sharded graph heeds of the other sections.
-TRAINING_KEYS = {"seq_len", "global_batch", "micro_batches", "micro_batch"}
+TRAINING_KEYS = {"seq_len", "global_batch", "micro_batches", "micro_batch", "precision"}
 PARALLEL_KEYS = {"bucket", "fusion", "overlap_dp"}
 
 
@@ -115,17 +115,13 @@ class Sharding(Settings):
         }[key]
 
 
-class OnnxWorkload(Settings):
-    onnx: InputFile
-    dimensions: dict[str, Count] = Field(default_factory=dict)  # that the file names
-
-
 class Batch(Settings):
     """A model, and what one pass of it takes in over all the devices."""
 
     model: Model
     sequences: Count
     seq_len: Count
+    is_fixed: bool = True  # If not, it is a power of two, and is halved until it fits.
 
 
 class ShardingRun(Settings):

@@ -6,7 +6,9 @@ from steptime.study.base import Count, Index, InputFile, Positive, Settings
 from steptime.study.conditions import Fault, Placement
 from steptime.study.gpus import Generation, Processor, Signalling
 from steptime.study.hardware import IntraNode, Network, Prices, Wiring
+from steptime.study.interconnect import Interconnect
 from steptime.study.models import Model
+from steptime.study.sharding import ShardingRun
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
 from steptime.study.units import Bandwidth, Duration
@@ -60,6 +62,8 @@ class TransformerRun(Settings):
     parallel: Parallel
     processor: Processor
     nvlink_domain: Count
+    # Only for `parallel.fusion`, so that other programs are shared between networks.
+    interconnect: Interconnect | None = None
 
 
 class SimaiRun(Settings):
@@ -81,6 +85,7 @@ class JobProgram(Settings):
     simai: SimaiRun | None = None
     collective: SingleCollective | None = None
     replay: Replay | None = None
+    sharding: ShardingRun | None = None
 
 
 class ProgramSettings(Settings):

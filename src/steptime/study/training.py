@@ -4,10 +4,32 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from steptime.study.base import Count, Index, Positive, Preset, Settings, load_presets
+from steptime.errors import InvalidScenario
+from steptime.study.base import (
+    Count,
+    Fraction,
+    Index,
+    Positive,
+    Preset,
+    Settings,
+    load_presets,
+)
 from steptime.study.units import Bytes, Duration, Tokens
 
 Section = TypeVar("Section", bound=Settings)
+
+FUSION_PREFIX = "costmodel_allreduce_fusion_"
+_TIMES = [
+    "allreduce_inherent_time",
+    "allreduce_bandwidth",
+    "computation_time_parameter",
+]
+FUSION_KEYS: dict[int | str, list[str]] = {
+    0: [],
+    1: ["times", "tail_percent"],
+    2: ["tail_time", *_TIMES],
+    "optimal": _TIMES,
+}
 
 
 class Stack(Preset):
@@ -75,6 +97,40 @@ class Training(Settings):
         return self
 
 
+class Fusion(Settings):
+    """Which gradients are summed together. Times left out come from the cluster."""
+
+    algorithm: Literal[0, 1, 2, "optimal"] = 0  # 0 fills buckets of a fixed size
+    times: Index = 0
+    tail_percent: Annotated[Fraction, Field(lt=1)] = 0.1
+    tail_time: Annotated[Duration, Field(gt=0)] | None = None
+    allreduce_inherent_time: Annotated[Duration, Field(gt=0)] | None = None
+    allreduce_bandwidth: Annotated[Duration, Field(gt=0)] | None = None  # per element
+    computation_time_parameter: Positive = 1.0  # over the backward pass's own time
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorten_keys(cls, given: Any) -> Any:
+        given = {"algorithm": given} if isinstance(given, str | int) else given
+        if not isinstance(given, dict):
+            return given
+        short = {str(k).removeprefix(FUSION_PREFIX): v for k, v in given.items()}
+        if len(short) < len(given):
+            raise ValueError("has a key both with and without its prefix; remove one")
+        return short
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        unused = Fusion.model_fields.keys() - {
+            "algorithm",
+            *FUSION_KEYS[self.algorithm],
+        }
+        self.refuse_keys(unused, f"under algorithm {self.algorithm}")
+        if self.algorithm == 1 and self.times < 2:
+            raise ValueError("algorithm 1 makes `times` groups; set that to 2 or more")
+        return self
+
+
 class Parallel(Settings):
     tp: Count = 1
     cp: Count = 1
@@ -91,9 +147,24 @@ class Parallel(Settings):
     zero_shards: Count | None = None  # all the replicas
     prefetch: Annotated[Index, Field(le=64)] = 1
     bucket: Bytes = 128 * 2**20
+    fusion: Fusion = Fusion()
     sequence_parallel: bool = True
     overlap_tp: bool = False
     overlap_dp: bool = True
+
+    def check_fusion(self) -> None:
+        """Once the stack's defaults are in."""
+        if self.fusion.algorithm and not self.overlap_dp and self.zero < 2:
+            raise InvalidScenario(
+                "parallel.fusion: has no effect while all is summed at the end; set "
+                "overlap_dp to true"
+            )
+        # With the other stages of ZeRO, buckets still group the weights' gathers.
+        is_idle = self.fusion.algorithm and self.zero in (0, 3)
+        if is_idle and "bucket" in self.model_fields_set:
+            raise InvalidScenario(
+                "parallel.bucket: has no effect beside fusion; remove it"
+            )
 
 
 class Budget(Settings):

@@ -43,12 +43,17 @@ class ProfileWorkload(Settings):
     profile: ProfileFolder
 
 
+class OnnxWorkload(Settings):
+    onnx: InputFile
+    dimensions: dict[str, Count] = Field(default_factory=dict)  # that the file names
+
+
 TracedWorkload = ChakraWorkload | ProfileWorkload
 
 
 def _workload_kind(given: Any) -> str:
     keys = dict(given) if isinstance(given, dict | Settings) else {}
-    kinds = (kind for kind in ("simai", "chakra", "profile") if kind in keys)
+    kinds = (kind for kind in ("simai", "chakra", "profile", "onnx") if kind in keys)
     return f"<{next(kinds, 'collective')}>"
 
 
@@ -56,6 +61,7 @@ Workload = Annotated[
     Annotated[SingleCollective, Tag("<collective>")]
     | Annotated[SimaiWorkload, Tag("<simai>")]
     | Annotated[ChakraWorkload, Tag("<chakra>")]
-    | Annotated[ProfileWorkload, Tag("<profile>")],
+    | Annotated[ProfileWorkload, Tag("<profile>")]
+    | Annotated[OnnxWorkload, Tag("<onnx>")],
     Discriminator(_workload_kind),
 ]

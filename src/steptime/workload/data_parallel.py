@@ -1,13 +1,16 @@
 """Weights, gradients and optimiser state: their memory, and keeping replicas alike."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from steptime.study.interconnect import Interconnect
 from steptime.vocabulary import Collective, Dimension
 from steptime.workload.builder import Mode, Op, wait
+from steptime.workload.fusion import buckets, fuse, grouped
 from steptime.workload.kernels import VALUE_BYTES
-from steptime.workload.modules import Module
+from steptime.workload.modules import Module, compute_s
 from steptime.workload.operators import Operators
 
 # Adam in mixed precision keeps a 32-bit copy of each weight, and two moments.
@@ -30,7 +33,8 @@ class Replicas(NamedTuple):
 
 
 class DataParallel:
-    def __init__(self, ops: Operators) -> None:
+    def __init__(self, ops: Operators, network: Interconnect | None = None) -> None:
+        self.network = network
         self.ops, self.plan, self.zero = ops, ops.plan, ops.plan.zero
         self.gradient_bytes = _gradient_bytes(ops)
         degrees, self.ahead = ops.degrees, ops.plan.prefetch * ops.plan.overlap_dp
@@ -103,7 +107,8 @@ class DataParallel:
         self, layers: Layers, passes: dict[int, list[Op]], is_last: bool
     ) -> Iterator[Op]:
         """The passes, with each bucket of gradients sent as soon as it is full."""
-        for bucket in self._buckets(layers):
+        fuses = self.plan.fusion.algorithm
+        for bucket in self._fused(layers, passes) if fuses else self._buckets(layers):
             for number in bucket:
                 yield from passes[number]
             yield from self.sum(bucket, is_last)
@@ -129,16 +134,38 @@ class DataParallel:
                 yield _among(op, kind, "copies", "all_reduce", size_bytes / kind.shards)
 
     def _buckets(self, layers: Layers) -> Iterator[Layers]:
-        bucket: Layers = {}
-        size_bytes = 0.0
-        for number, module in layers.items():
-            bucket[number] = module
-            size_bytes += _count([module]) * self.gradient_bytes
-            if size_bytes >= self.plan.bucket:
-                yield bucket
-                bucket, size_bytes = {}, 0
-        if bucket:
-            yield bucket
+        sizes = (_count([each]) * self.gradient_bytes for each in layers.values())
+        return map(dict, grouped(layers.items(), buckets(sizes, self.plan.bucket)))
+
+    def _fused(self, layers: Layers, passes: dict[int, list[Op]]) -> Iterator[Layers]:
+        network, degrees = self.network, self.ops.degrees
+        assert network
+        # How far apart the members of each group are, in ranks.
+        strides = {"dp": degrees.tp, "expert_dp": degrees.ep * degrees.etp}
+        latency_s = transfer_s = 0.0
+        for kind, count in self._held(layers.values()):
+            stride, size_bytes = strides[kind.dimension], count * self.gradient_bytes
+            steps: list[tuple[Collective, int]] = [
+                ("reduce_scatter", kind.shards),
+                ("all_reduce", kind.ranks // kind.shards),
+            ]
+            for collective, members in steps:
+                local = min(max(network.domain // stride, 1), members)
+                latency_s += network.latency_s(collective, members, local) * (
+                    members > 1
+                )
+                transfer_s += (
+                    network.s_per_byte(collective, members, local) * size_bytes
+                )
+                stride, size_bytes = stride * members, size_bytes / members
+        ends = fuse(
+            self.plan.fusion,
+            list(itertools.accumulate(compute_s(passes[number]) for number in layers)),
+            [_count([each]) for each in layers.values()],
+            latency_s,
+            transfer_s,
+        )
+        return map(dict, grouped(layers.items(), ends))
 
     def _held(self, modules: Iterable[Module]) -> list[tuple[Replicas, float]]:
         counts = [sum(getattr(m, kind.field) for m in modules) for kind in self.kinds]

@@ -26,7 +26,8 @@ class TransformerStep:
             run.parallel,
             run.training,
         )
-        self.state, self.layers = DataParallel(self.ops), model_layers(self.ops)
+        self.state = DataParallel(self.ops, run.interconnect)
+        self.layers = model_layers(self.ops)
         self.chunks = [
             {number: self.layers[number] for number in numbers}
             for numbers in split_layers(run, self.pipeline.chunks)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from steptime.errors import InputError, InvalidScenario
-from steptime.parallel.groups import communicators, members_table, stage_roles
+from steptime.parallel.groups import Layout, communicators, members_table, stage_roles
 from steptime.study.stages import Degrees, JobProgram, ProgramSettings
 from steptime.study.workloads import SingleCollective
 from steptime.tables import FACTORS, RANKS, WORK, Tables, table
@@ -13,6 +13,9 @@ from steptime.workload.explicit import ExplicitProgram
 from steptime.workload.replay import replay_program
 from steptime.workload.simai import simai_program
 from steptime.workload.transformer import TransformerStep
+
+# A job's program, its row of the work table, any layout of its own, and further tables.
+Lowered = tuple[Program | ExplicitProgram, dict[str, float], Layout | None, Tables]
 
 
 def build_program(settings: ProgramSettings, _: Tables) -> Tables:
@@ -23,7 +26,7 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
     parts, roles, members = [], [], []
     first_op = first_role = first_rank = first_factor = 0
     for number, job in enumerate(settings.jobs):
-        program, work = _lower(job)
+        program, work, layout, more = _lower(job)
         if job.start or len(settings.jobs) > 1:
             program.open_with(Op("start", "input", kind="idle", duration_s=job.start))
         ops = program.table().with_columns(
@@ -51,9 +54,11 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
                 ),
             }
         )
-        if isinstance(program, ExplicitProgram):
-            roles.append(first_role + program.layout.roles)
-            members.append(members_table(program.layout.groups, number, first_rank))
+        for name, frame in more.items():
+            parts[-1][name] = frame.with_columns(job=pl.lit(number, pl.Int32))
+        if layout:
+            roles.append(first_role + layout.roles)
+            members.append(members_table(layout.groups, number, first_rank))
         else:
             roles.append(first_role + stage_roles(job.degrees))
         first_op, first_factor = first_op + len(ops), first_factor + len(values)
@@ -61,7 +66,10 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
             int(roles[-1].max()) + 1,
             first_rank + job.degrees.ranks,
         )
-    tables = {name: pl.concat(part[name] for part in parts) for name in parts[0]}
+    tables = {
+        name: pl.concat(part[name] for part in parts if name in part)
+        for name in sorted(set().union(*parts))
+    }
     if members:
         role = np.concatenate(roles)
         tables["own_roles"] = table(RANKS, role=role).select("role")
@@ -69,16 +77,21 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
     return tables
 
 
-def _lower(job: JobProgram) -> tuple[Program | ExplicitProgram, dict[str, float]]:
+def _lower(job: JobProgram) -> Lowered:
     if run := job.transformer:
         step = TransformerStep(run, job.degrees)
-        return step.program(), step.figures()
+        return step.program(), step.figures(), None, {}
     if job.simai:
-        return simai_program(job.simai, job.degrees), {}
+        return simai_program(job.simai, job.degrees), {}, None, {}
     if job.replay:
-        return replay_program(job.replay, job.degrees.ranks)
+        program, work = replay_program(job.replay, job.degrees.ranks)
+        return program, work, program.layout, {}
+    if job.sharding:
+        from steptime.sharding.program import sharded_program
+
+        return sharded_program(job.sharding)
     assert job.collective
-    return _collective_program(job.collective, job.degrees), {}
+    return _collective_program(job.collective, job.degrees), {}, None, {}
 
 
 def _collective_program(workload: SingleCollective, degrees: Degrees) -> Program:
