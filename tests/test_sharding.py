@@ -188,8 +188,13 @@ def test_the_recursive_search_follows_its_neighbours_and_checks_memory():
     assert chosen(result) == {"up": (1, 4, 1), "act": (1, 4), "down": (1, 1, 4)}
     fixed = search(mlp(64, 1024), 4, **recursive, strategies={"down": [[4, 1]]})
     assert chosen(fixed)["act"] == (4, 1)
-    with pytest.raises(InvalidScenario, match="larger device_memory_capacity"):
+    with pytest.raises(InvalidScenario, match="larger rp_matmul_mem_coef"):
         search(mlp(64, 1024), 4, **recursive, device_memory_capacity="1 MiB")
+    # MindSpore's own check divides the slices by the devices again.
+    lax = search(
+        mlp(64, 1024), 4, **recursive, **ASCEND, device_memory_capacity="3 MiB"
+    )
+    assert lax.memory_bytes > 3 * 2**20
 
 
 @pytest.mark.parametrize(

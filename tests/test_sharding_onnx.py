@@ -62,13 +62,14 @@ def attention(folder):
         node("Softmax", "scores", "shares"),
         node("MatMul", "shares vt", "mixed"),
         node("Transpose", "mixed", "back", perm=[0, 2, 1, 3]),
-        node("Shape", "x", "size"),
+        node("Shape", "x", "whole"),
+        node("Mod", "whole large", "size"),  # ONNX's own inference stops at this.
         node("Reshape", "back size", "joined"),
         node("Add", "x joined", "residual"),
         node("ReduceMean", "residual last", "mean", keepdims=0),
     ]
     weights = {"scale": [256], "w": [256, 768]}
-    constants = {"heads": [8, 128, 4, 64], "last": [2]}
+    constants = {"heads": [8, 128, 4, 64], "last": [2], "large": [1000]}
     return save(folder, nodes, [8, 128, 256], weights, constants)
 
 
@@ -113,6 +114,12 @@ def test_convolutions_and_a_weight_that_two_layers_share(tmp_path):
     ]
 
 
+def test_a_copy_of_an_initializer_is_a_parameter_of_its_own(tmp_path):
+    nodes = [node("Identity", "w", "v"), node("Add", "x w", "a"), node("Add", "a v", "b")]
+    operators = read(save(tmp_path, nodes, [8, 8], {"w": [8]})).operators(True)
+    assert [each.form.inputs[1].tensor.is_parameter for each in operators] == [True] * 2
+
+
 @pytest.mark.parametrize(
     ("nodes", "shape", "message"),
     [
@@ -120,7 +127,7 @@ def test_convolutions_and_a_weight_that_two_layers_share(tmp_path):
         (MLP, ["batch", 1024], "node 'up': .*dynamic.*workload.dimensions.batch"),
         (MLP, [None, 1024], "node 'up': .*dynamic.*fixed shapes"),
         (MLP, None, "node 'up': .*cannot be inferred"),
-        (MLP, [8, 100], "do not agree .*node name: up"),
+        (MLP, [8, 100], "node 'up': MatMul cannot take.*mend"),
         (MLP, [2**50, 1024], "node 'up': .*over the limit.*smaller"),
         (
             [node("Add", "x b", "a"), node("Relu", "a", "b")],

@@ -73,6 +73,8 @@ def test_groups_are_the_ranks_that_differ_in_a_splits_bits(tmp_path):
         ("down", "mesh_11", 256 * 1024 * 4),
         ("gradients", "mesh_100", 2 * 1024 * 1024 * 4),
     ]
+    assert tables["work"]["tokens", "parameters"].row(0) == (512, 2 * 1024 * 4096)
+    assert tables["summary"]["fits"].item()
     first = tables["members"].filter(communicator=0)
     assert first.filter(group="mesh_11")["rank"].to_list() == [0, 1, 2, 3]
     assert first.filter(group="mesh_100")["rank"].to_list() == [0, 4]

@@ -1,26 +1,27 @@
 """Reading an ONNX file as an operator graph. Only the shapes of weights are read."""
 
 import graphlib
+import itertools
 import math
 from collections import Counter
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, shape_inference
+from onnx import helper
 
 from steptime import limits
 from steptime.errors import InputError, suggest
 from steptime.sharding.graph import REPETITION, Graph, Tensor, check_operators
 from steptime.sharding.onnx_operators import KNOWN, Node, formula_of
+from steptime.sharding.onnx_shapes import Shapes
 from steptime.study.workloads import OnnxWorkload
 
 # Their outputs are known before the model runs, whatever their inputs are.
 STATIC = {"Constant", "Shape", "Size"}
-# Shape inference may need the values of a constant up to this size.
-SMALL_ELEMENTS = 64
 MOST_RANK = 16
 MOST_ELEMENTS = 2**50
+TYPES = set(helper.get_all_tensor_dtypes())
 
 
 def read_onnx(workload: OnnxWorkload) -> Graph:
@@ -101,23 +102,28 @@ class OnnxGraph(Graph):
         self._weights = {name for name, each in stored.items() if _is_weight(each)}
         self._varying = {each.name for each in model.graph.input} - stored.keys()
         self._varying |= self._weights
-        nodes = [node for node in model.graph.node if self._is_run(node)]
-        self._types = _inferred_types(model)
-        self._reads = Counter(name for node in nodes for name in node.input)
+        runs = [self._is_run(node) for node in model.graph.node]
+        running = itertools.compress(model.graph.node, runs)
+        self._reads = Counter(name for node in running for name in node.input)
+        self._shapes = Shapes(model)
         self._tensors: dict[str, Tensor] = {}
-        version = max(
-            (each.version for each in model.opset_import if not each.domain), default=0
-        )
         read = {*self._reads, *(each.name for each in model.graph.output)}
-        for node in nodes:
+        for node, is_run in zip(model.graph.node, runs, strict=True):
             try:
-                self._add_node(node, version, read)
+                self._shapes.infer(node)
+                if is_run:
+                    self._add_node(node, read)
             except InputError as error:
                 raise InputError(f"node {node.name!r}: {error}") from None
         if not self._operators:
             raise InputError("computes only constants; export a model with inputs")
 
     def _is_run(self, node: onnx.NodeProto) -> bool:
+        if node.op_type == "Identity" and self._weights.intersection(node.input):
+            # PyTorch writes a parameter so when its values equal another's.
+            self._weights.update(node.output)
+            self._varying.update(node.output)
+            return False
         # A branch or a loop reads tensors that are not among its inputs.
         has_body = any(each.HasField("g") for each in node.attribute)
         is_constant = self._varying.isdisjoint(node.input) and not has_body
@@ -132,7 +138,7 @@ class OnnxGraph(Graph):
         self._varying.update(filter(None, node.output))
         return True
 
-    def _add_node(self, node: onnx.NodeProto, version: int, read: set[str]) -> None:
+    def _add_node(self, node: onnx.NodeProto, read: set[str]) -> None:
         number = REPETITION.search(node.name)
         self.layer = int(number[0]) if number else None
         names = list(filter(None, node.input))
@@ -147,7 +153,9 @@ class OnnxGraph(Graph):
             inputs, output = list(map(self._tensor, names)), self._typed(name)
             shapes = [tensor.shape for tensor in inputs]
             kind, words, result = formula_of(
-                Node(node.op_type, shapes, output.shape, attributes, version)
+                Node(
+                    node.op_type, shapes, output.shape, attributes, self._shapes.version
+                )
             )
             self._tensors[name] = self.add(
                 f"{node.name}:{at}" if len(outputs) > 1 else node.name,
@@ -171,8 +179,8 @@ class OnnxGraph(Graph):
         return self._tensors[name]
 
     def _typed(self, name: str) -> Tensor:
-        kind = self._types.get(name)
-        if not kind or not kind.HasField("shape") or kind.elem_type not in _TYPES:
+        kind = self._shapes.types.get(name, onnx.TypeProto()).tensor_type
+        if not kind.HasField("shape") or kind.elem_type not in TYPES:
             raise InputError(
                 f"the shape or type of {name!r} cannot be inferred; export the model "
                 "with fixed shapes and its constants folded"
@@ -191,37 +199,7 @@ class OnnxGraph(Graph):
         return Tensor(shape, dtype.itemsize, is_boolean=dtype.kind == "b")
 
 
-_TYPES = set(helper.get_all_tensor_dtypes())
-
-
 def _is_weight(tensor: onnx.TensorProto) -> bool:
-    if tensor.data_type not in _TYPES or math.prod(tensor.dims) <= 1:
+    if tensor.data_type not in TYPES or math.prod(tensor.dims) <= 1:
         return False
     return "float" in helper.tensor_dtype_to_np_dtype(tensor.data_type).name
-
-
-def _inferred_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
-    graph = model.graph
-    declared = {each.name for each in graph.input}
-    for at, each in reversed(list(enumerate(graph.initializer))):
-        if each.name not in declared:
-            value = helper.make_tensor_value_info(each.name, each.data_type, each.dims)
-            graph.input.append(value)
-        # Inference copies the model, and has no use for the weights.
-        if math.prod(each.dims) > SMALL_ELEMENTS:
-            del graph.initializer[at]
-    try:
-        graph = shape_inference.infer_shapes(
-            model, strict_mode=True, data_prop=True
-        ).graph
-    except (
-        shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        ValueError,
-    ) as error:
-        problem = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"its shapes do not agree ({problem}); mend that node"
-        ) from None
-    values = [*graph.input, *graph.value_info, *graph.output]
-    return {each.name: each.type.tensor_type for each in values}

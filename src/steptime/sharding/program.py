@@ -141,6 +141,9 @@ def _figures(result: Result, run: ShardingRun) -> dict[str, float]:
     if isinstance(batch := run.source, Batch):
         figures["tokens"] = run.passes * batch.sequences * batch.seq_len
         figures["parameters"] = architecture_of(batch.model).parameters
+    else:  # The last product has a row for each token, or for each sample classified.
+        products = [form for form in forms if form.kind == "matmul"] or forms
+        figures["tokens"] = math.prod(products[-1].output.tensor.shape[:-1])
     return figures
 
 
