@@ -115,7 +115,11 @@ def test_convolutions_and_a_weight_that_two_layers_share(tmp_path):
 
 
 def test_a_copy_of_an_initializer_is_a_parameter_of_its_own(tmp_path):
-    nodes = [node("Identity", "w", "v"), node("Add", "x w", "a"), node("Add", "a v", "b")]
+    nodes = [
+        node("Identity", "w", "v"),
+        node("Add", "x w", "a"),
+        node("Add", "a v", "b"),
+    ]
     operators = read(save(tmp_path, nodes, [8, 8], {"w": [8]})).operators(True)
     assert [each.form.inputs[1].tensor.is_parameter for each in operators] == [True] * 2
 

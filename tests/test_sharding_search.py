@@ -85,6 +85,17 @@ def test_the_search_equals_brute_force_under_any_memory_limit(seed, weights):
         search(graph, 4, **settings, device_memory_capacity=f"{memory.min() - 1} B")
 
 
+def test_alike_layers_that_share_their_folds_may_still_differ():
+    graph = Graph()
+    x = linear(graph, "first", Tensor((8192, 512), 4), 512)
+    for at in range(5):
+        x = graph.add(f"sum{at}", "add", "mn,mn->mn", x, linear(graph, f"{at}", x, 512))
+    cost, memory = every_plan(graph, run_of(2))
+    for limit in np.linspace(memory.min(), memory[cost.argmin()], 12).astype(int):
+        result = search(graph, 2, device_memory_capacity=f"{limit} B")
+        assert result.cost == pytest.approx(cost[memory <= limit].min(), rel=1e-9)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_elimination_is_exact_on_any_tables(seed):
     """Dense or disconnected, with forbidden pairs, and with tables that recur."""

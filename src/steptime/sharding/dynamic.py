@@ -22,7 +22,7 @@ from steptime.sharding.graph import (
     edges_of,
 )
 from steptime.sharding.layouts import Placement, Splits, placement_of
-from steptime.sharding.strategies import candidates
+from steptime.sharding.strategies import FEWER, candidates
 
 Options = tuple[Splits, ...]
 
@@ -37,19 +37,21 @@ class DynamicSearch:
         self.node_of, self.edges = self._nodes(fixed), self._edges()
         self.is_exact = not self.search.dp_algo_single_loop
         self._tables: dict[Hashable, tuple[Array, Array]] = {}
-        self._pairs = 0
         by_form: dict[Form, Options] = {}
+        count = 0
         self.options: dict[int, Options] = {}
         for at, operator in enumerate(operators):
             if at not in fixed and operator.form not in by_form:
                 found = candidates(operator, self.search, costs.devices)
-                by_form[operator.form] = tuple(found)
+                by_form[operator.form], count = tuple(found), count + len(found)
+                limits.check_limit(count, limits.LAYOUT_PAIRS, "strategies", FEWER)
             options = (fixed[at],) if at in fixed else by_form[operator.form]
             self.options.setdefault(self.node_of[at], options)
         if self.search.dp_algo_enable_approxi:
             self._thin()
 
     def run(self, is_rough: bool) -> tuple[list[Splits], Outcome]:
+        self._check_pairs()
         factors = self._factors()
         pairs = [factor.nodes for factor in factors if len(factor.nodes) == 2]
         imposed: list[int] = []
@@ -109,6 +111,7 @@ class DynamicSearch:
                 ranked = np.argsort(self._operator_table(at)[0], kind="stable")
                 kept = ranked[:: len(options) // most][:most]
                 self.options[node] = tuple(options[each] for each in kept)
+        self._check_pairs()
         for edge in self.edges:
             if np.isinf(self._edge_table(edge)[0]).all():
                 for end in edge[:2]:
@@ -156,22 +159,27 @@ class DynamicSearch:
     def _operator_table(self, at: int) -> tuple[Array, Array]:
         key = form, options = self.operators[at].form, self.options[self.node_of[at]]
         if key not in self._tables:
-            self._spend(4 * len(options))
             self._tables[key] = self._scored(
                 [self.costs.operator(form, splits) for splits in options]
             )
         return self._tables[key]
 
-    def _edge_table(self, edge: Edge) -> tuple[Array, Array]:
+    def _edge_key(
+        self, edge: Edge
+    ) -> tuple[Operand, bool, bool, Operand, Options, Options]:
+        """All that the edge's table depends on."""
         maker = self.operators[edge.source].form
         read = self.operators[edge.target].form.inputs[edge.slot]
-        options = [self.options[self.node_of[end]] for end in edge[:2]]
+        sent, taken = (self.options[self.node_of[end]] for end in edge[:2])
         follows = self.search.elementwise_stra_follow and maker.kind in ELEMENTWISE
-        key = maker.output, maker.readers == 1, follows, read, *options
+        return maker.output, maker.readers == 1, follows, read, sent, taken
+
+    def _edge_table(self, edge: Edge) -> tuple[Array, Array]:
+        key = made, _, follows, read, sent, taken = self._edge_key(edge)
+        maker = self.operators[edge.source].form
         if key not in self._tables:
-            sources, rows = self._placements(maker.output, options[0])
-            targets, columns = self._placements(read, options[1])
-            self._spend(len(sources) * len(targets))
+            sources, rows = self._placements(made, sent)
+            targets, columns = self._placements(read, taken)
             cost, memory = self._scored(
                 [
                     Cost(communication=math.inf)
@@ -198,14 +206,21 @@ class DynamicSearch:
         memory = np.array([cost.memory_bytes for cost in costs], float)
         return np.array(list(map(self.costs.score, costs)), float), memory
 
-    def _spend(self, pairs: int) -> None:
-        self._pairs += pairs
-        limits.check_limit(
-            self._pairs,
-            limits.LAYOUT_PAIRS,
-            "pairs of layouts",
-            "set dp_algo_enable_approxi to true, or search_mode to recursive_programming",
-        )
+    def _check_pairs(self) -> None:
+        """Count the work of the tables before doing any of it."""
+        pairs = 0
+        for made, _, _, read, sent, taken in set(map(self._edge_key, self.edges)):
+            sources, targets = (
+                self._placements(made, sent),
+                self._placements(read, taken),
+            )
+            pairs += len(sources[0]) * len(targets[0]) + len(sent) + len(taken)
+            limits.check_limit(
+                pairs,
+                limits.LAYOUT_PAIRS,
+                "pairs of layouts",
+                "set dp_algo_enable_approxi to true, or use recursive_programming",
+            )
 
 
 def _outline(operator: Operator) -> Hashable:

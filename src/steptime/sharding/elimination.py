@@ -138,16 +138,16 @@ class Elimination:
 
     def table(self, fold: Fold, price: float, minima: list[Array]) -> Array:
         """The least cost, with memory at this price, of each cell of a fold."""
-        total = np.zeros(fold.shape)
+        terms = [spread(minima[part], axes, fold.shape) for part, axes in fold.parts]
         for factor, axes in fold.factors:
             if price == math.inf:  # Only memory counts, of what is allowed at all.
                 priced = np.where(np.isinf(factor.cost), np.inf, factor.memory)
             else:
                 priced = factor.cost + price * factor.memory
-            total += spread(priced, axes, fold.shape)
-        for part, axes in fold.parts:
-            total += spread(minima[part], axes, fold.shape)
-        return total
+            terms.append(spread(priced, axes, fold.shape))
+        # With the small terms first, few of the sums are as large as the whole table.
+        total = sum(sorted(terms, key=np.size), np.zeros(()))
+        return np.broadcast_to(total, fold.shape)
 
     def solve(self, price: float) -> tuple[Solution, list[Array]]:
         """The best choices at this price of memory, and each fold's minima."""
@@ -161,6 +161,19 @@ class Elimination:
         for (*others, node), number, _ in reversed(self.uses):
             choices[node] = int(best[number][tuple(choices[each] for each in others)])
         return self.evaluate(choices[:-1]), minima
+
+    def rests(self, price: float, minima: list[Array]) -> list[Array]:
+        """For each fold's minima, the least that all the rest of the graph adds."""
+        rests = [np.full(each.shape, np.inf) for each in minima]
+        rests[-1] = np.zeros(())
+        for number, fold in reversed(list(enumerate(self.folds))):
+            whole = self.table(fold, price, minima) + rests[number][..., None]
+            for part, axes in fold.parts:
+                others = tuple(set(range(whole.ndim)) - set(axes))
+                least = whole.min(axis=others).transpose(np.argsort(np.argsort(axes)))
+                rest = least - np.where(np.isinf(minima[part]), 0, minima[part])
+                rests[part] = np.minimum(rests[part], rest)
+        return rests
 
     def evaluate(self, choices: list[int]) -> Solution:
         cost = memory = 0.0

@@ -19,6 +19,9 @@ from steptime.sharding.elimination import Axes, Elimination, Fold, Solution
 
 ROUNDING = 1e-11  # of a sum of costs, relative to it
 MOST_PRICES = 30
+# Bounds at these multiples of the price drop the entries that have taken more memory
+# than the rest of the graph can save, or less than it can use.
+SIDES = (0.7, 1.4)
 FIRST_MARGIN = 1 / 32  # of the gap that pricing leaves
 
 
@@ -69,20 +72,18 @@ def cheapest_within(
         _spliced(graph, *each, capacity) for each in [(under, over), (over, under)]
     ):
         best = mixed if mixed.cost < best.cost else best
-    fronts = Fronts(graph, price, minima, capacity, prunes)
     bound, slack = priced - price * capacity, ROUNDING * priced
     if is_rough:
         return Outcome(best, min(bound, best.cost), 0)
+    fronts = Fronts(graph, price, minima, capacity, prunes)
     covered, margin = 0.0, (best.cost - bound) * FIRST_MARGIN
     while best.cost - bound > covered + slack:
         try:
-            closer = fronts.best_within(margin + slack)
+            closer = fronts.best_within(margin + slack, best.cost + slack)
         except Exhausted:
             return Outcome(best, bound + covered, fronts.entries)
         best = closer if closer and closer.cost < best.cost else best
-        # A round that would fall just short of the proof is not worth its time.
-        gap = best.cost - bound
-        covered, margin = margin, gap if gap < 3 * margin else 2 * margin
+        covered, margin = margin, min(2 * margin, best.cost - bound)
     return Outcome(best, best.cost, fronts.entries)
 
 
@@ -118,12 +119,22 @@ class Fronts:
         self.graph, self.price, self.minima = graph, price, minima
         self.capacity, self.prunes = capacity, prunes
         self.entries = self._work = 0
+        self._ceiling = math.inf
+        self._rests = graph.rests(price, minima)
+        self._sides = [
+            (side * price, graph.rests(side * price, graph.solve(side * price)[1]))
+            for side in SIDES
+        ]
 
-    def best_within(self, margin: float) -> Solution | None:
-        """The cheapest plan that fits, of those with a priced cost so near the least."""
+    def best_within(self, margin: float, ceiling: float) -> Solution | None:
+        """The cheapest plan that fits, of those with a priced cost so near the least.
+
+        Those that cost more than the ceiling may be missed.
+        """
         fronts: list[Front] = []
-        for number, live in enumerate(self._live_cells(margin)):
-            fronts.append(self._front(number, *live, fronts, margin))
+        self._ceiling = ceiling
+        for number in range(len(self.graph.folds)):
+            fronts.append(self._front(number, fronts, margin))
         if not len(fronts[-1].cost):
             return None
         uses = self.graph.uses
@@ -139,39 +150,18 @@ class Fronts:
     def _size(self, number: int) -> int:
         return self.graph.folds[number].shape[-1]
 
-    def _live_cells(self, margin: float) -> list[tuple[Array, Array]]:
-        """Each fold's cells that a plan within the margin can use, and its excess."""
-        folds, live = self.graph.folds, []
-        outside = [np.full(each.size, np.inf) for each in self.minima]
-        outside[-1][:] = 0
-        for number, fold in reversed(list(enumerate(folds))):
-            table = self.graph.table(fold, self.price, self.minima)
-            self._spend(table.size // 100)
-            rows = np.flatnonzero(outside[number] <= margin)
-            rest = outside[number][rows] - self.minima[number].ravel()[rows]
-            excess = table.reshape(-1, fold.shape[-1])[rows] + rest[:, None]
-            row, choice = np.nonzero(excess <= margin)
-            live.append((rows[row] * fold.shape[-1] + choice, excess[row, choice]))
-            for part, axes in fold.parts:
-                keys = _keys(live[-1][0], fold, axes)
-                np.minimum.at(outside[part], keys, live[-1][1])
-        return live[::-1]
-
-    def _front(
-        self,
-        number: int,
-        cell: Array,
-        excess: Array,
-        fronts: list[Front],
-        margin: float,
-    ) -> Front:
+    def _front(self, number: int, fronts: list[Front], margin: float) -> Front:
         fold, size = self.graph.folds[number], self._size(number)
+        table = self.graph.table(fold, self.price, self.minima)
+        self._spend(1000 + table.size // 100)  # as so many entries
+        excess = (table + (self._rests[number] - self.minima[-1])[..., None]).ravel()
+        cell = np.flatnonzero(excess <= margin)
         cost, memory = np.zeros((2, len(cell)))
         for factor, axes in fold.factors:
             keys = _keys(cell, fold, axes)
             cost += factor.cost.ravel()[keys]
             memory += factor.memory.ravel()[keys]
-        rows = Front(cell, cost, memory, excess, [])
+        rows = Front(cell, cost, memory, excess[cell], [])
         # The largest part comes last, so that it is paired only once.
         order = sorted(
             range(len(fold.parts)), key=lambda p: len(fronts[fold.parts[p][0]].cell)
@@ -183,6 +173,10 @@ class Fronts:
             rows = self._joined(rows, keys, fronts[part], self._size(part), margin)
         rows = rows._replace(picks=[rows.picks[at] for at in np.argsort(order)])
         rows = self._pruned(rows, rows.cell // size)
+        for price, rests in self._sides:
+            spare = self.capacity - rows.memory
+            bound = rows.cost - price * spare + rests[number].ravel()[rows.cell // size]
+            rows = _taken(rows, np.flatnonzero(bound <= self._ceiling))
         least = self.minima[number].ravel()[rows.cell // size]
         rows = rows._replace(excess=rows.cost + self.price * rows.memory - least)
         self.entries += len(rows.cell)
