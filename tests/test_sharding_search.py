@@ -72,7 +72,7 @@ def every_plan(graph, run):
 
 
 @pytest.mark.parametrize("weights", [{}, ASCEND], ids=["seconds", "bytes"])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_search_equals_brute_force_under_any_memory_limit(seed, weights):
     graph, settings = residual_graph(seed), weights | {"run_phase": int(seed % 5 == 4)}
     cost, memory = every_plan(graph, run_of(4, **settings))

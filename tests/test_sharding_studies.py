@@ -81,9 +81,9 @@ def test_groups_are_the_ranks_that_differ_in_a_splits_bits(tmp_path):
     assert tables["sharding"].select(
         "input_splits", "output_splits", "inputs"
     ).rows() == [
-        ("2×1, 1×4", "2×4", []),
-        ("2×4", "2×4", [0]),
-        ("2×4, 4×1", "2×1", [1]),
+        ("2×1, 1×4", "2×4", "[]"),
+        ("2×4", "2×4", "[0]"),
+        ("2×4, 4×1", "2×1", "[1]"),
     ]
 
 
@@ -148,7 +148,11 @@ def test_the_command_needs_no_search_section_and_drops_a_plan_made_by_hand(tmp_p
     searched = training(8, search={"kind": "sharding", **TIGHT})
     (same,) = json_lines("simulate", write(tmp_path / "b.yaml", searched))
     assert line["step_time_s"] == same["step_time_s"]
+    (kindless,) = json_lines(
+        "shard", write(tmp_path / "c.yaml", training(8, search=TIGHT))
+    )
     assert line["search"]["capacity_bytes"] == 2**30
+    assert kindless["search"] == line["search"]
     assert line["operators"][-1]["name"] == "loss"
     result = command("shard", plain)
     assert "parallel.tp, training.recompute" in result.stderr

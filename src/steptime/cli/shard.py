@@ -16,7 +16,7 @@ from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
 from steptime.sharding.graph import REPETITION
 from steptime.study.reader import NamedScenario, expand_study, parse_overrides
-from steptime.study.sharding import PARALLEL_KEYS, TRAINING_KEYS
+from steptime.study.sharding import PARALLEL_KEYS, TRAINING_KEYS, Sharding
 from steptime.study.training import Parallel, Training
 
 # Keys of a plan made by hand, which the search replaces.
@@ -25,6 +25,7 @@ REPLACED = {
     *(f"training.{key}" for key in Training.model_fields.keys() - TRAINING_KEYS),
     "training.micro_batch",  # There it is for one replica, and here for all the GPUs.
     "training.precision",
+    "search",
 }
 PARTS = ["computation", "communication", "redistribution", "gradients"]
 
@@ -50,12 +51,19 @@ def _read(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
         if isinstance(study, dict):
             if "jobs" in study:
                 raise InputError("jobs: only one can be sharded here; use `simulate`")
-            search = study.get("search")
-            if not (isinstance(search, dict) and search.get("kind") == "sharding"):
-                study = _without_plan(study) | {"search": {"kind": "sharding"}}
+            if not _is_sharding(study.get("search")):
+                study = _without_plan(study)
+            study["search"] = study.get("search", {}) | {"kind": "sharding"}
         return expand_study(path.stem, study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _is_sharding(search: Any) -> bool:
+    if not isinstance(search, dict):
+        return False
+    has_keys = bool(search.keys() & Sharding.model_fields.keys())
+    return search["kind"] == "sharding" if "kind" in search else has_keys
 
 
 def _without_plan(study: dict[str, Any]) -> dict[str, Any]:

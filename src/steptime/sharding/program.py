@@ -1,5 +1,6 @@
 """A sharding search as a workload: from its settings to a program and its tables."""
 
+import json
 import math
 
 import numpy as np
@@ -102,7 +103,7 @@ def _operators(result: Result, run: ShardingRun) -> pl.DataFrame:
                 "layer": layer,
                 "input_splits": ", ".join(_text(each, splits) for each in form.inputs),
                 "output_splits": _text(form.output, splits),
-                "inputs": [source for source in sources if source is not None],
+                "inputs": json.dumps([each for each in sources if each is not None]),
                 "computation": model.score(Cost(computation=own.computation)),
                 "communication": model.score(Cost(communication=own.communication)),
                 "redistribution": model.score(arriving),
