@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import itertools
+import json
 import re
 import tempfile
 import zlib
@@ -72,9 +73,12 @@ def read_words(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def read_rows(
-    path: Path, required: list[str], optional: list[str]
+    path: Path, required: list[str], optional: list[str] | None
 ) -> list[tuple[int, dict[str, str]]]:
-    """The line number and the filled cells of each row below a table's header."""
+    """The line number and the filled cells of each row below a table's header.
+
+    With no list of `optional` columns, any are allowed.
+    """
     lines = read_text(path).splitlines(keepends=True)
     try:
         header_line, delimiter, header = next(find_headers(lines, required))
@@ -87,7 +91,7 @@ def read_rows(
         raise InputError(f"{path}: not a table ({error}); mend it") from None
     for name in filter(None, header):
         place = f"{path}: line {header_line}"
-        if name not in required + optional:
+        if optional is not None and name not in required + optional:
             hint = suggest(name, required + optional)
             raise InputError(f"{place}: unknown column {name!r}; {hint}")
         if header.count(name) > 1:
@@ -146,7 +150,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_yaml(path: Path, values: dict[str, Any], heading: str) -> None:
-    writer = YAML()
-    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(f"# {line}\n" for line in heading.splitlines())
-        writer.dump(values, file)
+    comments = "".join(f"# {line}\n" for line in heading.splitlines())
+    with replacing(path) as draft:
+        draft.write_text(comments + yaml_text(values), encoding="utf-8")
+
+
+def yaml_text(values: dict[str, Any]) -> str:
+    YAML().dump(values, text := io.StringIO())
+    return text.getvalue()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,6 +1,6 @@
 """The metrics stage: the figures that every scenario has."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -56,9 +56,10 @@ RANK_FIGURES = schema(
 )
 
 Figures = dict[str, Any]
+Sizes = TypeVar("Sizes", float, Array)
 
 
-def needed_bytes(tensor_bytes: float) -> float:
+def needed_bytes(tensor_bytes: Sizes) -> Sizes:
     """The GPU memory that a run needs, to allocate this much."""
     return tensor_bytes * (1 + FRAGMENTATION) + RUNTIME_BYTES
 

@@ -65,7 +65,9 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
         ratios.filter("is_far")
         .group_by("rank")
         .agg(
-            least=ratio.quantile(0.25, "lower"), usual=ratio.log().mean().exp(), ways=pl.n_unique("ranks")
+            least=ratio.quantile(0.25, "lower"),
+            usual=ratio.log().mean().exp(),
+            ways=pl.n_unique("ranks"),
         )
         .filter(pl.col("least") > SLOW_RATIO, pl.col("ways") > 1)
         .sort("usual", "rank", descending=[True, False])

@@ -90,6 +90,22 @@ def shard(study: Path, overrides: Overrides = None, as_json: AsJson = False) -> 
 
 
 @app.command()
+def plan(
+    study: Path,
+    overrides: Overrides = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the winner as a study.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search the parallel keys, micro_batch and recompute that a study leaves out."""
+    from steptime.cli.plan import print_plans
+
+    with refusing_bad_input():
+        print_plans(study, overrides or [], output, as_json)
+
+
+@app.command()
 def validate(
     what: Annotated[
         list[Measurements] | None, typer.Argument(help="By default, all of them.")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from steptime.cli.tables import Columns, print_table
 from steptime.output import formats
-from steptime.output.scenarios import scenario_line
-from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.local import run_lines
 from steptime.pipeline.planning import plan_study
 from steptime.study.reader import parse_overrides
 
@@ -36,11 +35,9 @@ SIZE_COLUMNS: Columns = {
 
 def simulate_study(study: Path, overrides: list[str], as_json: bool) -> None:
     scenarios = plan_study(study, parse_overrides(overrides))
-    results = run_scenarios([scenario.up_to("metrics") for scenario in scenarios])
     lines = []
-    for scenario, tables in zip(scenarios, results, strict=True):
-        line = scenario_line(scenario.name, scenario.varied, tables)
-        if not line["reason"] and len(tables["job_metrics"]) > 1:
+    for line, tables in run_lines(scenarios):
+        if len(tables.get("job_metrics", ())) > 1:
             line["jobs"] = tables["job_metrics"].to_dicts()
         if not line["reason"] and not line["compute_s"]:
             sizes = tables["collective_metrics"].filter(job=0).select(*SIZE_COLUMNS)

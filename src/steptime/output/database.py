@@ -8,13 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from steptime.files import as_text
 from steptime.sources import dependency_versions
-from steptime.study.sweeps import as_text
 
 if TYPE_CHECKING:
     from steptime.tables import Tables
 
 FORMAT_VERSION = 1
+SQL_TYPES = {int: "INTEGER", bool: "INTEGER", float: "REAL"}
 # The database's name for each table of every scenario; of the detailed; of the featured.
 FIGURES = {
     "jobs": "job_metrics",
@@ -36,7 +37,7 @@ class Database:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         self._connection = sqlite3.connect(path)
-        self._inserts: dict[str, str] = {}
+        self._created: set[str] = set()
         # It is a draft until it is whole, so it needs no journal.
         self._connection.executescript(
             f"PRAGMA user_version = {FORMAT_VERSION}; PRAGMA journal_mode = OFF"
@@ -47,31 +48,29 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         with closing(self._connection), self._connection:
-            for name in sorted(
-                self._inserts.keys() - {"scenarios", "about", "versions", "inputs"}
-            ):
-                self._connection.execute(
-                    f"CREATE INDEX {name}_scenario ON {name} (scenario)"
-                )
+            for name in sorted(self._created & {*FIGURES, *DETAILS, *FEATURES}):
+                index = f"{name}_scenario ON {name} (scenario)"
+                self._connection.execute(f"CREATE INDEX {index}")
 
     def add_figures(self, scenario: int, tables: "Tables") -> None:
-        self.add(scenario, tables, FIGURES)
+        self._add("scenario", scenario, tables, FIGURES)
 
     def add_details(self, scenario: int, tables: "Tables", is_featured: bool) -> None:
-        self.add(scenario, tables, DETAILS | (FEATURES if is_featured else {}))
+        self._add(
+            "scenario", scenario, tables, DETAILS | (FEATURES if is_featured else {})
+        )
 
-    def add(self, scenario: int, tables: "Tables", names: dict[str, str]) -> None:
+    def add_search(self, name: str, tables: "Tables") -> None:
+        self._add("search", name, tables, {"searches": "searches", "fallen": "fallen"})
+
+    def _add(
+        self, key: str, owner: int | str, tables: "Tables", names: dict[str, str]
+    ) -> None:
         for name, stored in names.items():
             if (frame := tables.get(stored)) is not None:
-                columns = {"scenario": "INTEGER"} | {
-                    column: "REAL"
-                    if dtype.is_float()
-                    else "INTEGER"
-                    if dtype.is_integer() or dtype.to_python() is bool
-                    else "TEXT"
-                    for column, dtype in frame.schema.items()
-                }
-                self._insert(name, columns, ((scenario, *row) for row in frame.rows()))
+                kinds = {key: type(owner)} | frame.schema.to_python()
+                columns = {c: SQL_TYPES.get(kind, "TEXT") for c, kind in kinds.items()}
+                self._insert(name, columns, ((owner, *row) for row in frame.rows()))
 
     def add_scenarios(self, lines: Iterable[dict[str, Any]]) -> None:
         # Swept keys hold numbers, words or mappings, so these columns declare no type.
@@ -94,10 +93,10 @@ class Database:
     def _insert(
         self, table: str, columns: dict[str, str], rows: Iterable[Sequence[Any]]
     ) -> None:
-        if table not in self._inserts:
+        if table not in self._created:
             declared = (f"{_quoted(name)} {kind}" for name, kind in columns.items())
             self._connection.execute(f"CREATE TABLE {table} ({', '.join(declared)})")
-            self._inserts[table] = ", ".join(map(_quoted, columns))
+            self._created.add(table)
         names, marks = ", ".join(map(_quoted, columns)), ", ".join("?" * len(columns))
         self._connection.executemany(
             f"INSERT INTO {table} ({names}) VALUES ({marks})", rows

@@ -1,8 +1,11 @@
 """A scenario's line of results, as the command line, the database and the CSV give it."""
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
 from steptime.analysis.metrics import SUMMARY
+from steptime.study.sweeps import plan_title
 from steptime.tables import Tables
 
 
@@ -19,6 +22,19 @@ def scenario_line(name: str, varied: dict[str, Any], tables: Tables) -> dict[str
 def failed_line(name: str, varied: dict[str, Any], reason: str) -> dict[str, Any]:
     state = {"name": name, "status": "failed", "reason": reason}
     return state | dict.fromkeys(SUMMARY.names()) | varied
+
+
+def plan_lines(
+    prefix: str, varied: dict[str, Any], tables: Tables
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The keys that make each plan that a search found, and its line."""
+    for row in tables["plans"].iter_rows(named=True):
+        changes = json.loads(row.pop("changes"))
+        name = f"{prefix} {plan_title(changes)}".strip()
+        yield (
+            changes,
+            {"name": name, "status": "ok", "reason": None} | row | varied | changes,
+        )
 
 
 def best_first(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:

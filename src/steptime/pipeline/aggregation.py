@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from steptime.errors import InputError
 from steptime.output.database import Database, query, write_summary
-from steptime.output.scenarios import best_first, failed_line, scenario_line
+from steptime.output.scenarios import best_first, failed_line, plan_lines, scenario_line
 from steptime.output.timeline import timeline_name, write_timeline
 from steptime.pipeline import usage
 from steptime.pipeline.building import Builder
@@ -15,6 +15,7 @@ from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.pipeline.records import DETAILED, FEATURED, Entry, StudyPlan
 from steptime.pipeline.store import Store
 from steptime.study.reporting import Source
+from steptime.study.sweeps import with_values
 from steptime.tables import REFUSAL, Tables, table
 
 
@@ -27,7 +28,7 @@ def aggregate(plan: StudyPlan, failures: dict[str, str], folder: Path) -> None:
     builder = Builder(Store(Path(plan.store)), dict(plan.recipes))
     with Database(folder / "results.sqlite") as database:
         rows: list[Row] = []
-        for row, tables in _rows(plan, failures, builder):
+        for row, tables in _rows(plan, failures, builder, database):
             database.add_figures(len(rows), tables)
             rows.append(row._replace(line={"scenario": len(rows)} | row.line))
         lines = [row.line for row in rows]
@@ -60,7 +61,7 @@ def aggregate(plan: StudyPlan, failures: dict[str, str], folder: Path) -> None:
 
 
 def _rows(
-    plan: StudyPlan, failures: dict[str, str], builder: Builder
+    plan: StudyPlan, failures: dict[str, str], builder: Builder, database: Database
 ) -> Iterator[tuple[Row, Tables]]:
     for entry in plan.entries:
         if failed := [failures[key] for key in entry.keys.values() if key in failures]:
@@ -70,7 +71,27 @@ def _rows(
             tables = {"refusal": table(REFUSAL, reason=[entry.reason])}
         else:
             tables = builder.get(list(entry.keys.values())[-1])
-        yield Row(scenario_line(entry.name, entry.varied, tables), entry), tables
+        if "plans" in tables:
+            database.add_search(entry.name, tables)
+            yield from _found(plan, entry, tables, builder)
+        else:
+            yield Row(scenario_line(entry.name, entry.varied, tables), entry), tables
+
+
+def _found(
+    plan: StudyPlan, entry: Entry, tables: Tables, builder: Builder
+) -> Iterator[tuple[Row, Tables]]:
+    """The plans of a search, as scenarios like any other."""
+    searched = (entry.given or {}) | {"search": None}
+    for changes, line in plan_lines(
+        entry.name if plan.entries[1:] else "", entry.varied, tables
+    ):
+        scenario = _replanned(plan, given := with_values(searched, changes)).up_to(
+            "metrics"
+        )
+        found = Entry(line["name"], entry.origin, {}, None, scenario.keys, given)
+        del line["is_on_front"]
+        yield Row(line, found), builder.tables(scenario, "metrics")
 
 
 def _replanned(plan: StudyPlan, given: dict[str, Any]) -> PlannedScenario:
@@ -83,7 +104,7 @@ def _details(plan: StudyPlan, entry: Entry, builder: Builder, is_tried: bool) ->
     scenario = _replanned(plan, entry.given)
     if not is_tried:
         return builder.tables(scenario, "details")
-    source = Source(given=entry.given, folder=plan.folder, content=plan.code)
+    source = Source(given=entry.given, folder=plan.folder)
     return builder.tables(scenario.then(what_ifs=source), "details", "what_ifs")
 
 

@@ -15,7 +15,7 @@ from steptime.study.stages import (
 from steptime.workload.transformer_plan import count_micro_batches
 
 # Read off benchmarks/run.py. Each is a stage's CPU seconds and bytes for one unit.
-FIXED = Cost(0.005, 0)
+FIXED, SEARCH = Cost(0.005, 0), Cost(60, 2**30)
 PER_OP = {
     "program": Cost(1e-6, 400),
     "flows": Cost(0.4e-6, 400),
@@ -29,11 +29,14 @@ PER_GPU = {
     "simulate": Cost(50e-6, 15e3),
 }
 PER_UNFOLDED_OP, PER_TRACE_BYTE = Cost(0.2e-6, 4), Cost(0.1e-6, 100)
+PER_PAIR = Cost(8e-6, 2e3)  # of GPUs in an all-to-all
 OPS_PER_LAYER, OPS_OF_A_FILE = 40, 100_000
 
 
 def costs_of(scenario: PlannedScenario) -> dict[str, Cost]:
     """By key."""
+    if "search" in scenario.keys:
+        return {scenario.keys["search"]: SEARCH}
     if isinstance(run := scenario.settings.get("analyze"), MeasuredRun):
         size_bytes = sum(Path.stat(f).st_size for f in profile_files(run.profile))
         return {scenario.keys["analyze"]: _total((size_bytes, PER_TRACE_BYTE))}
@@ -43,6 +46,7 @@ def costs_of(scenario: PlannedScenario) -> dict[str, Cost]:
     assert isinstance(groups, GroupsSettings) and isinstance(program, ProgramSettings)
     assert isinstance(simulate, SimulateSettings)
     ops = [_count_ops(job) for job in program.jobs]
+    pairs = sum(job.degrees.ranks * _peers(job) for job in program.jobs)
     is_flow = simulate.simulation.fidelity == "flow"
     unfolded_ops = (
         simulate.routing == "ecmp" or is_flow or bool(simulate.faults)
@@ -54,10 +58,17 @@ def costs_of(scenario: PlannedScenario) -> dict[str, Cost]:
         key: _total(
             (sum(ops), PER_OP.get(stage)),
             (groups.gpus, PER_GPU.get(stage)),
+            (pairs, PER_PAIR if stage == "simulate" else None),
             (unfolded_ops, PER_UNFOLDED_OP if stage == "simulate" else None),
         )
         for stage, key in scenario.keys.items()
     }
+
+
+def _peers(job: JobProgram) -> int:
+    if job.collective and job.collective.collective == "all_to_all":
+        return getattr(job.degrees, job.collective.group, job.degrees.ranks) // 2
+    return job.degrees.ep - 1
 
 
 def _count_ops(job: JobProgram) -> float:

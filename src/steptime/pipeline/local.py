@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steptime.errors import InputError, InvalidScenario
+from steptime.output.scenarios import plan_lines, scenario_line
 from steptime.pipeline.planning import PlannedScenario, plan_scenarios
 from steptime.pipeline.stages import STAGES
 from steptime.study.base import Settings
@@ -44,6 +45,19 @@ def run_scenarios(scenarios: list[PlannedScenario]) -> Iterator[Tables]:
             return
         refused.append({"refusal": tables["refusal"]})
     raise InputError(f"{scenarios[0].origin}: {refused[0]['refusal'].item()}")
+
+
+def run_lines(
+    scenarios: list[PlannedScenario],
+) -> Iterator[tuple[dict[str, Any], Tables]]:
+    """Each scenario's line of results, or for a search each plan's, with its tables."""
+    results = run_scenarios([scenario.up_to("metrics") for scenario in scenarios])
+    for each, tables in zip(scenarios, results, strict=True):
+        if "plans" in tables:
+            found = plan_lines(each.name if scenarios[1:] else "", each.varied, tables)
+            yield from ((line, tables) for _, line in found)
+        else:
+            yield scenario_line(each.name, each.varied, tables), tables
 
 
 def _compute(scenarios: list[PlannedScenario]) -> Iterator[Tables]:

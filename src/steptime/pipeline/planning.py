@@ -7,9 +7,10 @@ from typing import Any, Self
 from steptime.errors import InputError, InvalidScenario
 from steptime.pipeline.resolve import resolve
 from steptime.pipeline.stages import CHAIN, STAGES
+from steptime.sources import digest
 from steptime.study.base import Settings
 from steptime.study.reader import NamedScenario, expand_study, read_study
-from steptime.study.reporting import MeasuredRun
+from steptime.study.reporting import MeasuredRun, Source
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ def plan_scenarios(study: str, scenarios: list[NamedScenario]) -> list[PlannedSc
 
 def plan_scenario(named: NamedScenario, origin: str) -> PlannedScenario:
     planned = PlannedScenario(named.name, origin, named.varied)
+    if named.search:
+        # A search runs the stages by their names, so its own code does not lead to theirs.
+        codes = (stage.code for stage in CHAIN.values())
+        content = digest(named.scenario.model_dump_json(context="content"), *codes)
+        folder = str(named.folder.absolute())
+        return planned.then(
+            search=Source(given=named.given, folder=folder, content=content)
+        )
     try:
         return planned.then(**resolve(named.scenario), details=Settings())
     except InvalidScenario as error:

@@ -36,7 +36,8 @@ from steptime.pipeline.store import Store
 from steptime.sources import SOURCE_ROOT, code_digest, digest
 
 # In order. Each of these has a rule, and the jobs of the outputs compute the rest.
-SHARDED = ["topology", "groups", "program", "flows", "simulate", "metrics", "analyze"]
+SHARDED = ["topology", "groups", "program", "flows", "simulate", "metrics"]
+SHARDED += ["search", "analyze"]
 # What a job takes beside its work: an interpreter, its libraries, and at worst compiling.
 BASE = Cost(cpu_s=120, memory_bytes=2**30)
 MARGIN = 3
@@ -95,7 +96,9 @@ def plan_jobs(config: Configuration) -> Jobs:
             manifest.unlink(missing_ok=True)
             needed = {manifests[key] for key in shard.recipes if key in manifests}
             jobs.parents[manifest.stem] = sorted(needed)
-            if stage == "simulate" or (stage == "metrics" and shard.unstored):
+            if stage in ("simulate", "search") or (
+                stage == "metrics" and shard.unstored
+            ):
                 jobs.parents[manifest.stem].append(jobs.compiled)
             jobs.manifests.append(str(manifest))
             manifests |= dict.fromkeys(shard.keys, str(manifest))

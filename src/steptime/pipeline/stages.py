@@ -61,5 +61,6 @@ STAGES = CHAIN | {
         Source,
         (*INPUTS, "metrics", "details"),
     ),
+    "search": Stage("steptime.search.plans:search_plans", Source),
     "analyze": Stage("steptime.analysis.measured:analyze", MeasuredRun),
 }

@@ -8,6 +8,7 @@ import polars as pl
 
 from steptime.analysis.metrics import measure
 from steptime.errors import InputError
+from steptime.files import as_text
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_variant
 from steptime.simulation.simulate import simulate
@@ -18,7 +19,6 @@ from steptime.study.stages import (
     SimulateSettings,
     TransformerRun,
 )
-from steptime.study.sweeps import as_text
 from steptime.tables import Tables, from_rows, schema
 from steptime.vocabulary import Collective, Dimension
 

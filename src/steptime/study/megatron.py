@@ -184,6 +184,15 @@ def _leading_dense_layers(pattern: str) -> int:
     return int(match[2] or bool(match[1]))
 
 
+def _chunk_sizes(layout: str) -> list[int]:
+    """`Et*3|(tt|)*2L` is the embedding and three layers; two chunks of two; the loss."""
+    for repeated in (r"\(([^)]{1,99})\)\*(\d{1,3})", r"(\w)\*(\d{1,3})"):
+        layout = re.sub(repeated, lambda found: found[1] * int(found[2]), layout)
+    if not re.fullmatch(r"E[t|,m]*L", layout):
+        raise ValueError(layout)
+    return [chunk.count("t") for chunk in layout.split("|")]
+
+
 def _training(flags: Flags) -> dict[str, Any]:
     precision = "fp16" if "fp16" in flags else "bf16"
     if "fp8-format" in flags:
@@ -235,6 +244,11 @@ def _parallel(flags: Flags, known: dict[str, Any]) -> dict[str, Any]:
             for end in ("embedding", "loss")
         )
         keys["parallel.vpp"] = (layers + ends) // (stages * per_chunk)
+    if sizes := flags.get("pipeline-model-parallel-layout", None, _chunk_sizes):
+        keys |= {
+            "parallel.vpp": len(sizes) // stages,
+            "parallel.layers_per_chunk": sizes,
+        }
     first, last = (
         flags.get(f"decoder-{end}-pipeline-num-layers") for end in ("first", "last")
     )

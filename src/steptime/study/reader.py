@@ -9,13 +9,15 @@ from steptime.errors import InputError, suggest
 from steptime.files import parse_yaml, read_text
 from steptime.inputs import watched
 from steptime.study.base import Settings, explain
+from steptime.study.extending import extended
 from steptime.study.reporting import MeasuredRun, Reporting
 from steptime.study.scenario import Scenario
+from steptime.study.searching import PlanSearch, is_plan_search
 from steptime.study.sweeps import GRID_KEYS, expand, with_values
 
 Section = TypeVar("Section", bound=Settings)
 BESIDE_SCENARIOS = ("measured", "report")
-STUDY_KEYS = [*Scenario.model_fields, *GRID_KEYS, *BESIDE_SCENARIOS]
+STUDY_KEYS = [*Scenario.model_fields, *GRID_KEYS, *BESIDE_SCENARIOS, "extends"]
 
 
 class NamedScenario(NamedTuple):
@@ -24,6 +26,7 @@ class NamedScenario(NamedTuple):
     scenario: Scenario
     given: dict[str, Any]
     folder: Path
+    search: PlanSearch | None = None
 
 
 class Study(NamedTuple):
@@ -49,7 +52,7 @@ def read_whole_study(path: Path, overrides: dict[str, Any]) -> Study:
 def whole_study(
     name: str, study: Any, folder: Path, overrides: dict[str, Any]
 ) -> Study:
-    _check_keys(study)
+    study = _checked(study, folder)
     own = {k: v for k, v in overrides.items() if k.split(".")[0] in BESIDE_SCENARIOS}
     study = with_values(study, own)
     runs = study.get("measured") or {}
@@ -79,17 +82,31 @@ def expand_study(
     name: str, study: Any, folder: Path, overrides: dict[str, Any]
 ) -> list[NamedScenario]:
     """Validate the scenarios of a study's mapping, whose paths are relative to `folder`."""
-    _check_keys(study)
+    study = _checked(study, folder)
     grid = {key: value for key, value in study.items() if key not in BESIDE_SCENARIOS}
     scenarios = []
     for title, varied, given in expand(name, grid, folder, overrides):
         try:
-            scenario = validated(Scenario, given, folder)
+            scenario, search = _scenario(given, folder)
         except InputError as error:
             where = f" (in scenario {title!r})" if varied else ""
             raise InputError(f"{error}{where}") from None
-        scenarios.append(NamedScenario(title, varied, scenario, given, folder))
+        scenarios.append(NamedScenario(title, varied, scenario, given, folder, search))
     return scenarios
+
+
+def _scenario(
+    given: dict[str, Any], folder: Path
+) -> tuple[Scenario, PlanSearch | None]:
+    if not is_plan_search(given.get("search")):
+        return validated(Scenario, given, folder), None
+    scenario = validated(Scenario, given | {"search": None}, folder)
+    search = validated(PlanSearch, given["search"], folder, "search: ")
+    try:
+        search.check(scenario)
+    except ValueError as error:
+        raise InputError(f"search: {error}") from None
+    return scenario, search
 
 
 def validated(
@@ -101,7 +118,8 @@ def validated(
         raise InputError(place + explain(error)) from None
 
 
-def _check_keys(study: Any) -> None:
+def _checked(study: Any, folder: Path) -> dict[str, Any]:
+    study = extended(study, folder)
     if not isinstance(study, dict):
         raise InputError(
             "should be a mapping, with a cluster and a model or a workload"
@@ -109,6 +127,7 @@ def _check_keys(study: Any) -> None:
     for key in study:
         if key not in STUDY_KEYS:
             raise InputError(f"unknown key {key!r}; {suggest(str(key), STUDY_KEYS)}")
+    return study
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

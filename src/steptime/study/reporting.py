@@ -23,4 +23,4 @@ class Source(Settings):
 
     given: dict[str, Any]
     folder: str
-    content: str  # a digest of all that those stand for, and of the code that runs them
+    content: str = ""  # a digest of what those stand for, where no parent has one

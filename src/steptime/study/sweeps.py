@@ -1,7 +1,6 @@
 """Turning one study's `sweep` and `cases` into the settings of its scenarios."""
 
 import itertools
-import json
 import math
 from collections import Counter
 from pathlib import Path
@@ -9,14 +8,23 @@ from typing import Any, NamedTuple
 
 from steptime import limits
 from steptime.errors import InputError
+from steptime.files import as_text
+from steptime.study.axes import Axis, read_axes, read_cases, read_exclusions
 
-GRID_KEYS = ("sweep", "cases")
+GRID_KEYS = ("sweep", "cases", "exclude", "seeds")
+UNUSED = {
+    "cp": 1,
+    "vpp": 1,
+    "overlap_tp": False,
+    "recompute": "none",
+    "schedule": "1f1b",
+}
 # Two of these mappings need not have the same keys, so merging them would mix them up.
 REPLACED_WHOLE = ("model", "workload")
 # These may be a preset's name, which a dotted key then changes.
 PRESET_KEYS = ("model", "cluster", "gpu", "network", "stack")
 # And these may be just their kind.
-KIND_KEYS = ("fabric", "placement")
+KIND_KEYS = ("fabric", "placement", "search")
 
 
 class Variant(NamedTuple):
@@ -30,57 +38,73 @@ def expand(
 ) -> list[Variant]:
     """Every case with every combination of the sweep, last key fastest."""
     base = {key: value for key, value in study.items() if key not in GRID_KEYS}
-    sweep = _sweep(study.get("sweep"))
-    sweep = {key: values for key, values in sweep.items() if key not in overrides}
-    cases = _cases(study.get("cases"), sweep)
-    count = len(cases) * math.prod(map(len, sweep.values()))
+    axes = read_axes(study.get("sweep"), study.get("seeds"))
+    cases = read_cases(study.get("cases"), folder)
+    swept = [key for keys, _ in axes for key in keys]
+    for name_of_case, changes in cases:
+        for key in changes.keys() & set(swept) - overrides.keys():
+            raise InputError(
+                f"cases: {name_of_case!r} sets {key}, which is swept; remove one"
+            )
+    known = {*swept, *(key for _, changes in cases for key in changes)}
+    rules, used = read_exclusions(study.get("exclude"), known), set()
+    is_whole = not overrides.keys() & known
+    axes = [_without(axis, overrides) for axis in axes]
+    count = len(cases) * math.prod(len(rows) for _, rows in axes)
     limits.check_limit(count, limits.SCENARIOS, "scenarios", "split the study")
 
-    labels = _labels(list(sweep))
-    variants = []
-    for (case, changes), values in itertools.product(
-        cases, itertools.product(*sweep.values())
-    ):
-        varied = changes | dict(zip(sweep, values, strict=True))
-        settings = with_values(with_values(base, varied), overrides)
-        parts = [f"{k}={as_text(v)}" for k, v in zip(labels, values, strict=True)]
-        title = " ".join([case, *parts] if case else parts) or name
-        shown = {key: overrides.get(key, value) for key, value in varied.items()}
-        variants.append(Variant(title, shown, settings))
+    swept = [key for keys, _ in axes for key in keys]
+    labels, variants = _labels(swept), []
+    for (case, changes), *rows in itertools.product(cases, *(rows for _, rows in axes)):
+        values = list(itertools.chain(*rows))
+        varied = changes | dict(zip(swept, values, strict=True))
+        facts = varied | overrides | {"name": case}
+        matched = {
+            at
+            for at, rule in enumerate(rules)
+            if all(facts.get(k) in rule[k] for k in rule)
+        }
+        used |= matched
+        if not matched:
+            parts = [f"{k}={as_text(v)}" for k, v in zip(labels, values, strict=True)]
+            title = " ".join([case, *parts] if case else parts) or name
+            settings = with_values(with_values(base, varied), overrides)
+            variants.append(
+                Variant(title, {key: facts[key] for key in varied}, settings)
+            )
+    for at in set(range(len(rules))) - used if is_whole else ():
+        raise InputError(
+            f"exclude.{at}: matches no scenario; write values as the sweep does"
+        )
+    if not variants:
+        raise InputError("exclude: leaves no scenario; remove a rule")
     title, uses = Counter(variant.name for variant in variants).most_common(1)[0]
     if uses > 1:
         raise InputError(f"two scenarios are named {title!r}; remove or rename one")
     return variants
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+def plan_title(changes: dict[str, Any]) -> str:
+    """A plan's keys, less those that only say that something is not used."""
+    keys = {key.rpartition(".")[2]: value for key, value in changes.items()}
+    parts = [
+        "balanced" if key == "layers_per_chunk" else f"{key}={as_text(value)}"
+        for key, value in keys.items()
+        if value != UNUSED.get(key)
+    ]
+    return " ".join(parts) or "as given"
 
 
-def _sweep(given: Any) -> dict[str, list[Any]]:
-    if not isinstance(given, dict | None):
-        raise InputError("sweep: should map keys to lists, as in parallel.tp: [2, 4]")
-    for key, values in (given or {}).items():
-        if not isinstance(values, list) or not values:
-            mend = "of a dotted key's values, as in parallel.tp: [2, 4]"
-            raise InputError(f"sweep.{key}: should be a list {mend}")
-    return {str(key): values for key, values in (given or {}).items()}
-
-
-def _cases(given: Any, sweep: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    if given is None:
-        return [("", {})]
-    if not given or not isinstance(given, list):
-        raise InputError("cases: should be a list, as in [{name: baseline}]")
-    cases = []
-    for index, case in enumerate(given):
-        if not isinstance(case, dict) or case.get("name") in (None, ""):
-            raise InputError(f"cases.{index}: needs a name, as in {{name: baseline}}")
-        changes = {str(key): value for key, value in case.items() if key != "name"}
-        if both := sorted(changes.keys() & sweep.keys()):
-            raise InputError(f"cases.{index}: {both[0]} is swept too; remove one")
-        cases.append((str(case["name"]), changes))
-    return cases
+def _without(axis: Axis, overrides: dict[str, Any]) -> Axis:
+    """An overridden key no longer varies, and rows that differed only in it are one."""
+    keys, rows = axis
+    kept = [at for at, key in enumerate(keys) if key not in overrides]
+    if len(kept) == len(keys):
+        return axis
+    shorter = ([row[at] for at in kept] for row in rows)
+    return [keys[at] for at in kept], list(
+        {as_text(row): row for row in shorter}.values()
+    )
 
 
 def _labels(keys: list[str]) -> list[str]:

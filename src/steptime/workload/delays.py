@@ -2,9 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from typing import TypeVar
 
+import numpy as np
+
+from steptime.arrays import Array
 from steptime.study.training import Stack
 from steptime.workload.builder import Op
+
+Times = TypeVar("Times", float, Array)
 
 # A launch from C++ takes this share of the time of one through Python.
 NATIVE_LAUNCH = 0.4
@@ -21,13 +27,13 @@ def launching_s(ops: Iterable[Op], stack: Stack) -> float:
     )
 
 
-def burst_stall_s(compute_s: float, host_s: float) -> float:
+def burst_stall_s(compute_s: Times, host_s: Times) -> Times:
     """How long a GPU waits for its host, beyond the longer of their two times.
 
     Short kernels come in bursts that drain the queue, so neither hides the other whole.
     """
-    longer_s = max(compute_s, host_s)
-    return max((compute_s**3 + host_s**3) ** (1 / 3) - longer_s, 0)
+    both_s = (compute_s**3 + host_s**3) ** (1 / 3)
+    return np.maximum(both_s - np.maximum(compute_s, host_s), 0)
 
 
 def straggling(speed_spread: float, gpus: int) -> float:

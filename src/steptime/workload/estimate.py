@@ -12,10 +12,37 @@ import numpy as np
 from steptime.workload.builder import Mode, Op
 from steptime.workload.delays import burst_stall_s, launching_s, straggling
 from steptime.workload.modules import compute_s
+from steptime.workload.operators import Operators
 from steptime.workload.transformer import TransformerStep
 
 # The share of 1F1B's bubble that a schedule keeps, if its three passes are equally long.
 BUBBLE_SHARES = {"zb-h1": 1 / 3, "zb-h2": 0, "zb-v": 0, "dualpipe": 1 / 3}
+
+
+def pass_costs_s(
+    ops: list[Op], operators: Operators, collective_s: Callable[[Op], float]
+) -> tuple[float, float, float]:
+    """The time that the ops take on the busiest rank, their compute, and their launching."""
+    gpu, load = operators.kernels.gpu, operators.training.routing_imbalance
+    toll_s_per_byte = 2 * gpu.overlap_cost / gpu.memory_bandwidth
+    total_s = beside_s = toll_s = 0.0
+    for op in ops:
+        scale = 1 if op.factor is None else load
+        if op.kind == "compute":
+            time_s = op.duration_s * scale
+        else:
+            time_s = op.duration_s + collective_s(op) * op.repeats * scale
+        if op.mode == Mode.ALONGSIDE:
+            beside_s, toll_s = (
+                time_s,
+                toll_s_per_byte * (op.size_bytes or 0) * op.repeats,
+            )
+            continue
+        if beside_s:
+            overlapped = min(time_s / max(beside_s - toll_s, 1e-12), 1)
+            time_s = max(time_s + toll_s * overlapped, beside_s)
+        total_s, beside_s = total_s + time_s, 0
+    return total_s, compute_s(ops), launching_s(ops, operators.stack)
 
 
 def estimate_s(step: TransformerStep, collective_s: Callable[[Op], float]) -> float:
@@ -24,34 +51,15 @@ def estimate_s(step: TransformerStep, collective_s: Callable[[Op], float]) -> fl
         step.ops.kernels.gpu,
         step.pipeline,
     )
-    toll_s_per_byte = 2 * gpu.overlap_cost / gpu.memory_bandwidth
-
-    def cost(ops: list[Op]) -> tuple[float, float, float]:
-        """The time that the ops take, their compute, and their launching."""
-        total_s = beside_s = toll_s = 0.0
-        for op in ops:
-            time_s = op.duration_s + (
-                op.kind != "compute" and collective_s(op) * op.repeats
-            )
-            if op.mode == Mode.ALONGSIDE:
-                beside_s, toll_s = (
-                    time_s,
-                    toll_s_per_byte * (op.size_bytes or 0) * op.repeats,
-                )
-                continue
-            if beside_s:
-                overlapped = min(time_s / max(beside_s - toll_s, 1e-12), 1)
-                time_s = max(time_s + toll_s * overlapped, beside_s)
-            total_s, beside_s = total_s + time_s, 0
-        return (
-            total_s,
-            compute_s(ops),
-            launching_s(ops, stack),
-        )
 
     modules = {id(module): module for module in step.layers.values()}
     costs = {
-        key: np.array([cost(module.forward), cost(module.backward)])
+        key: np.array(
+            [
+                pass_costs_s(ops, step.ops, collective_s)
+                for ops in (module.forward, module.backward)
+            ]
+        )
         for key, module in modules.items()
     }
     paces_s, busy_s = [2 * stack.transfer_time * (chunks == stages > 1)] * stages, 0.0

@@ -1,5 +1,7 @@
 """A model's layers, from the embedding to the loss."""
 
+from collections.abc import Callable
+
 from steptime.workload.attention import Attention
 from steptime.workload.experts import expert_block
 from steptime.workload.kernels import VALUE_BYTES
@@ -7,38 +9,58 @@ from steptime.workload.modules import Module, in_sequence, named, recomputed, sa
 from steptime.workload.operators import Operators
 
 EMBEDDING = -1
+Built = dict[tuple[object, ...], Module]
 
 
-def model_layers(ops: Operators) -> dict[int, Module]:
-    """By number. The embedding is layer -1, and the loss follows the last layer."""
-    model = ops.model
+def model_layers(ops: Operators, built: Built | None = None) -> dict[int, Module]:
+    """By number. The embedding is layer -1, and the loss follows the last layer.
+
+    Plans that differ only in the experts' degrees, or in full recompute, can share what
+    is `built`.
+    """
+    model, built = ops.model, {} if built is None else built
     numbers = range(model.layers + model.mtp_layers)
-    kinds = {
-        sparse: layer(ops, sparse) for sparse in set(map(model.has_experts, numbers))
-    }
-    layers = {
-        number: kinds[model.has_experts(number)] for number in range(model.layers)
-    }
+    sparse = list(map(model.has_experts, numbers))
+    kinds = {each: layer(ops, each, built) for each in set(sparse)}
+    layers = dict(enumerate(map(kinds.__getitem__, sparse[: model.layers])))
     further = [
-        _further_token(ops, kinds[model.has_experts(n)])
-        for n in numbers[model.layers :]
+        _further_token(ops, kinds[each], built) for each in sparse[model.layers :]
     ]
-    head = in_sequence(_head(ops), *further)
+    head = in_sequence(_once(_head, ops, built), *further)
     if model.tied_embeddings and (ops.degrees.pp == 1 or ops.plan.schedule == "zb-v"):
         head = head._replace(parameters=head.parameters - _vocabulary(ops))
-    return {EMBEDDING: _embedding(ops), **layers, model.layers: head}
+    return {EMBEDDING: _once(_embedding, ops, built), **layers, model.layers: head}
 
 
-def layer(ops: Operators, has_experts: bool) -> Module:
+def layer(ops: Operators, has_experts: bool, built: Built | None = None) -> Module:
+    built = {} if built is None else built
     if has_experts:
-        second = named("experts", expert_block(ops))
+        second = _once(_experts, ops, built, ops.degrees.ep, ops.degrees.etp)
     else:
-        second = named(
-            "mlp", ops.input_norm(), ops.mlp(ops.model.ffn_hidden), ops.residual()
-        )
-    whole = in_sequence(named("attention", Attention(ops).block()), second)
+        second = _once(_mlp, ops, built)
+    whole = in_sequence(_once(_attention, ops, built), second)
     is_recomputed = ops.training.recompute == "full"
     return recomputed(whole, ops.boundary_bytes) if is_recomputed else whole
+
+
+def _once(
+    build: Callable[[Operators], Module], ops: Operators, built: Built, *more: int
+) -> Module:
+    if (build, *more) not in built:
+        built[build, *more] = build(ops)
+    return built[build, *more]
+
+
+def _attention(ops: Operators) -> Module:
+    return named("attention", Attention(ops).block())
+
+
+def _mlp(ops: Operators) -> Module:
+    return named("mlp", ops.input_norm(), ops.mlp(ops.model.ffn_hidden), ops.residual())
+
+
+def _experts(ops: Operators) -> Module:
+    return named("experts", expert_block(ops))
 
 
 def _vocabulary(ops: Operators) -> float:
@@ -94,9 +116,13 @@ def _loss(ops: Operators) -> Module:
     return in_sequence(exchange, steps, copies)
 
 
-def _further_token(ops: Operators, body: Module) -> Module:
+def _further_token(ops: Operators, body: Module, built: Built) -> Module:
     """Multi-token prediction joins a state to the next embedding, and shares the head."""
+    head = _once(_head, ops, built)._replace(parameters=ops.model.hidden)
+    return in_sequence(_once(_join, ops, built), body, head)
+
+
+def _join(ops: Operators) -> Module:
     hidden = ops.model.hidden
     join = ops.linear(ops.tokens, 2 * hidden, hidden / ops.degrees.tp)
-    opening = named("further_token", ops.input_norm(), ops.input_norm(), join)
-    return in_sequence(opening, body, _head(ops)._replace(parameters=hidden))
+    return named("further_token", ops.input_norm(), ops.input_norm(), join)

@@ -28,6 +28,9 @@ class Operators:
         # Between the matrix products, only sequence parallelism shards activations.
         self.shards = degrees.tp if run.parallel.sequence_parallel else 1
         self.boundary_bytes = self.gathered_bytes // self.shards
+        self.transfer_bytes = self.boundary_bytes  # between stages
+        if self.stack.scatters_transfers:
+            self.transfer_bytes = self.gathered_bytes // degrees.tp
         self.is_fp8 = run.training.precision.endswith("fp8")
         self.micro_batches = count_micro_batches(run, degrees)
         self.accumulates = self.micro_batches > 1 or run.parallel.zero > 1

@@ -16,11 +16,15 @@ WAYS = {"forward": 0, "backward": 1, "input_grad": 1, "weight_grad": 2}
 RECEIVE, WAIT, EARLY, WORK, SEND = range(0, 10, 2)
 
 
+def posts_early(schedule: str, pipeline: Pipeline) -> bool:
+    """As in Megatron, all but the plainest schedules post a receive one pass early."""
+    return pipeline.chunks > pipeline.stages or schedule not in ("gpipe", "1f1b")
+
+
 class Pipeliner:
     """Each direction and peer has streams of its own, and a send never blocks.
 
-    A send and the receive after it are therefore posted together. As in Megatron, all but
-    the plainest schedules post each receive one piece of work early.
+    A send and the receive after it are therefore posted together.
     """
 
     def __init__(
@@ -34,10 +38,7 @@ class Pipeliner:
         check_ops(2 * pipeline.chunks * pipeline.micro_batches)
         self.program, self.pipeline = program, pipeline
         self.transfer_bytes, self.receive_delay_s = transfer_bytes, receive_delay_s
-        self.is_early = pipeline.chunks > pipeline.stages or schedule not in (
-            "gpipe",
-            "1f1b",
-        )
+        self.is_early = posts_early(schedule, pipeline)
         self.orders = [
             SCHEDULES[schedule].order(pipeline, s) for s in range(pipeline.stages)
         ]

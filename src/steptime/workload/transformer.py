@@ -32,9 +32,6 @@ class TransformerStep:
             {number: self.layers[number] for number in numbers}
             for numbers in split_layers(run, self.pipeline.chunks)
         ]
-        self.transfer_bytes = self.ops.boundary_bytes
-        if self.ops.stack.scatters_transfers:
-            self.transfer_bytes = self.ops.gathered_bytes // degrees.tp
         self.is_staggered = SCHEDULES[self.plan.schedule].is_staggered
 
     def figures(self) -> dict[str, float]:
@@ -69,7 +66,7 @@ class TransformerStep:
             program,
             self.pipeline,
             self.plan.schedule,
-            self.transfer_bytes,
+            self.ops.transfer_bytes,
             ops.stack.transfer_time,
         )
         for stage in range(self.degrees.pp):
@@ -127,7 +124,7 @@ class TransformerStep:
         if (
             has_input
             and direction != "weight_grad"
-            and self.transfer_bytes < self.ops.boundary_bytes
+            and self.ops.transfer_bytes < self.ops.boundary_bytes
         ):
             # Each rank of a tensor group was sent only its share of the input.
             phase = "forward" if direction == "forward" else "input_grad"

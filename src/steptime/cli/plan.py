@@ -1,0 +1,91 @@
+"""`steptime plan`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from steptime.cli.simulate import COLUMNS
+from steptime.cli.tables import Columns, print_table
+from steptime.errors import InputError
+from steptime.files import as_text, replacing
+from steptime.output import formats
+from steptime.output.scenarios import plan_lines
+from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.planning import plan_scenarios
+from steptime.study.reader import parse_overrides, read_study
+from steptime.study.sweeps import with_values
+
+FALLEN: Columns = {
+    "reason": ("the others", str),
+    "plans": ("count", formats.count),
+    "example": ("such as", str),
+}
+
+
+def print_plans(
+    study: Path, assignments: list[str], output: Path | None, as_json: bool
+) -> None:
+    named = read_study(study, parse_overrides(assignments) | {"search.kind": "plan"})
+    if output and (len(named) > 1 or output.resolve() == study.resolve()):
+        raise InputError(
+            f"{output}: takes one search's winner, and cannot be the study; fix the sweep with --set, or name another file"
+        )
+    scenarios, shortfalls = plan_scenarios(str(study), named), []
+    for each, scenario, tables in zip(
+        named, scenarios, run_scenarios(scenarios), strict=True
+    ):
+        about = (
+            {"note": tables["refusal"].item()}
+            if "refusal" in tables
+            else tables["searches"].row(0, named=True)
+        )
+        if not about.get("study"):
+            shortfalls.append(f"{scenario.origin}: {about['note']}")
+            continue
+        lines = []
+        for changes, line in plan_lines(
+            each.name if named[1:] else "", each.varied, tables
+        ):
+            given = with_values(each.given, changes)
+            lines.append(
+                line | {key: given.get(key, {}) for key in ("parallel", "training")}
+            )
+        if as_json:
+            print(
+                *(json.dumps(line, default=str) for line in lines), sep="\n", flush=True
+            )
+            print(about["note"], file=sys.stderr)
+        else:
+            print(
+                f"{each.name}: the best of {about['plans']:,} plans, of which {about['simulated']} were simulated"
+            )
+            _print_search(lines, tables["fallen"].to_dicts(), about)
+        if output:
+            with replacing(output) as draft:
+                draft.write_text(about["study"], encoding="utf-8")
+    if len(shortfalls) == len(named):
+        raise InputError(shortfalls[0])
+    for shortfall in shortfalls:
+        print(shortfall, file=sys.stderr)
+
+
+def _print_search(
+    lines: list[dict[str, Any]], fallen: list[dict[str, Any]], about: dict[str, Any]
+) -> None:
+    keys = [
+        key for key in lines[0] if "." in key and not key.endswith("layers_per_chunk")
+    ]
+    figures = ["step_time_s", "tokens_per_s", "mfu", "peak_memory_bytes", "days"]
+    columns = {key: (key.rpartition(".")[2], as_text) for key in keys}
+    columns |= {"split": ("layers", str)}
+    columns |= {key: COLUMNS[key] for key in figures if lines[0][key] is not None}
+    rows = [
+        line | {"split": "balanced" if "parallel.layers_per_chunk" in line else "even"}
+        for line in lines
+    ]
+    print_table(rows, columns | {"is_on_front": ("on the front", formats.yes_no)})
+    print(f"\n{about['note']}\n")
+    print_table(fallen, FALLEN)
+    if about["megatron"]:
+        print(f"\nFor Megatron-LM:\n{about['megatron']}\n")

@@ -1,0 +1,179 @@
+"""A plan as a study of its own, and as Megatron-LM's flags."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from steptime.arrays import Array
+from steptime.pipeline.planning import plan_variant
+from steptime.search.space import Space
+from steptime.study.megatron import LATENT_VALUES, SWITCHES, VALUES, ZERO_OF_STRATEGY
+from steptime.study.stages import Degrees, ProgramSettings, TransformerRun
+from steptime.workload.architecture import Architecture, architecture_of
+from steptime.workload.transformer_plan import pipeline_of, split_layers
+
+Flags = dict[str, Any]  # True stands for a flag alone, and False or None for no flag
+# Read from other tools' command lines, or written only under a condition.
+UNWRITTEN = {
+    "num-key-value-heads",
+    "padded-vocab-size",
+    "num-virtual-stages-per-pipeline-rank",
+}
+WORDS = {
+    "rms": "RMSNorm",
+    "layer": "LayerNorm",
+    "ring": "p2p",
+    "all_to_all": "a2a",
+    "none": None,
+}
+
+
+def is_launchable(plans: pl.DataFrame, space: Space) -> Array:
+    """Megatron has only 1F1B, which it interleaves in whole rounds, and FSDP with no stages."""
+    per_round = (
+        space.gpus
+        // (pl.col("tp") * pl.col("cp") * pl.col("pp"))
+        * pl.col("micro_batch")
+    )
+    micro_batches = pl.col("tokens") // space.base.training.seq_len // per_round
+    is_flat = pl.col("pp") == 1
+    return (
+        plans.select(
+            (pl.col("schedule").cast(pl.String) == "1f1b")
+            & (is_flat | (pl.col("zero") < 2))
+            & ((pl.col("vpp") == 1) | (~is_flat & (micro_batches % pl.col("pp") == 0)))
+            & (~pl.col("overlap_tp") | space.base.parallel.sequence_parallel)
+        )
+        .to_series()
+        .to_numpy()
+    )
+
+
+def megatron_flags(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> str:
+    program = plan_variant(given, folder, changes).settings["program"]
+    assert isinstance(program, ProgramSettings)
+    run, degrees = program.jobs[0].transformer, program.jobs[0].degrees
+    assert run
+    model = architecture_of(run.model)
+    sections = {"model": model, "training": run.training, "parallel": run.parallel}
+
+    def value(dotted: str) -> Any:
+        section, key = dotted.split(".")
+        return getattr(sections[section], key)
+
+    flags = {
+        name: value(key) for name, (key, _) in VALUES.items() if name not in UNWRITTEN
+    }
+    flags = {name: WORDS.get(each, each) or None for name, each in flags.items()}
+    flags |= {name: value(key) for name, key in SWITCHES.items()}
+    flags |= (
+        _model(model, run) | _training(run, degrees) | _parallel(model, run, degrees)
+    )
+    return " ".join(_words(flags))
+
+
+def _words(flags: Flags) -> Iterator[str]:
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            words = (
+                [] if value is True else value if isinstance(value, list) else [value]
+            )
+            yield shlex.join([f"--{name}", *map(str, words)])
+
+
+def _model(model: Architecture, run: TransformerRun) -> Flags:
+    flags: Flags = {
+        "max-position-embeddings": max(model.learned_positions, run.training.seq_len),
+        "position-embedding-type": "rope" if model.rotary else None,
+        "untie-embeddings-and-output-weights": not model.tied_embeddings,
+        "disable-bias-linear": model.biases != "all",
+        "add-qkv-bias": model.biases in ("qkv", "attention"),
+        "window-size": model.sliding_window and f"{model.sliding_window},0",
+    }
+    if not run.training.stack.dropout:
+        flags |= {"attention-dropout": 0, "hidden-dropout": 0}
+    if model.is_latent:
+        flags |= {"multi-latent-attention": True, "kv-channels": None}
+        flags |= {
+            name: getattr(model, key.split(".")[1]) or None
+            for name, (key, _) in LATENT_VALUES.items()
+        }
+    elif model.kv_heads < model.heads:
+        flags |= {"group-query-attention": True, "num-query-groups": model.kv_heads}
+    if model.experts:
+        dense, sparse = model.dense_layers, model.layers - model.dense_layers
+        flags |= {
+            "moe-grouped-gemm": True,
+            "moe-layer-freq": f"([0]*{dense}+[1]*{sparse})" if dense else None,
+        }
+    return flags
+
+
+def _training(run: TransformerRun, degrees: Degrees) -> Flags:
+    training, micro_batches = run.training, pipeline_of(run, degrees).micro_batches
+    is_fp8, is_full = training.precision.endswith("fp8"), training.recompute == "full"
+    is_selective = training.recompute == "selective" and training.flash_attention
+    model = architecture_of(run.model)
+    modules = [
+        "layernorm",
+        *["mla_up_proj"] * model.is_latent,
+        *["moe_act"] * bool(model.experts),
+    ]
+    has_engine = training.stack.transformer_engine
+    return {
+        "global-batch-size": micro_batches * training.micro_batch * degrees.dp,
+        "fp16" if training.precision == "fp16" else "bf16": True,
+        "fp8-format": "hybrid" if is_fp8 else None,
+        "fp8-recipe": "mxfp8" if training.precision == "mxfp8" else None,
+        "grad-reduce-in-bf16": training.gradient_precision == "bf16"
+        or (
+            training.precision != "fp16"
+            and run.parallel.zero > 1
+            and not training.gradient_precision
+        ),
+        "recompute-method": "uniform" if is_full else None,
+        "recompute-num-layers": 1 if is_full else None,
+        "recompute-modules": modules if is_selective else None,
+        "transformer-impl": None if has_engine else "local",
+        "use-flash-attn": training.flash_attention and not has_engine,
+        "attention-backend": "unfused"
+        if has_engine and not training.flash_attention
+        else None,
+        "moe-pad-expert-input-to-capacity": bool(training.capacity_factor),
+        "moe-expert-capacity-factor": training.capacity_factor,
+    }
+
+
+def _parallel(model: Architecture, run: TransformerRun, degrees: Degrees) -> Flags:
+    plan, chunks = run.parallel, pipeline_of(run, degrees).chunks
+    strategies = {zero: name for name, zero in ZERO_OF_STRATEGY.items()}
+    is_deepep = plan.ep_comm == "deepep" and degrees.ep > 1
+    flags: Flags = {
+        "sequence-parallel": plan.sequence_parallel and degrees.tp > 1,
+        "tp-comm-overlap": plan.overlap_tp and degrees.tp > 1,
+        "cp-comm-type": WORDS[plan.cp_comm] if degrees.cp > 1 else None,
+        "expert-model-parallel-size": degrees.ep if model.experts else None,
+        "expert-tensor-parallel-size": degrees.etp if model.experts else None,
+        "moe-token-dispatcher-type": ("flex" if is_deepep else "alltoall")
+        if model.experts
+        else None,
+        "use-distributed-optimizer": plan.zero > 0,
+        "overlap-param-gather": plan.zero > 0 and plan.overlap_dp,
+    }
+    if plan.zero > 1:
+        flags |= {
+            "use-megatron-fsdp": True,
+            "data-parallel-sharding-strategy": strategies[plan.zero],
+            "ckpt-format": "fsdp_dtensor",
+        }
+    if chunks > 1:
+        sizes = [
+            sum(0 <= n < model.layers for n in each)
+            for each in split_layers(run, chunks)
+        ]
+        layout = "|".join(f"t*{size}" if size else "" for size in sizes)
+        flags["pipeline-model-parallel-layout"] = f"E{layout}{'m' * model.mtp_layers}L"
+    return flags

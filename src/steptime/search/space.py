@@ -1,0 +1,179 @@
+"""The plans that a search chooses between."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from steptime.cluster.interconnect import interconnect_of
+from steptime.cluster.survey import survey
+from steptime.errors import InvalidScenario
+from steptime.parallel.degrees import fit_degrees
+from steptime.study.conditions import Placement
+from steptime.study.gpus import Processor
+from steptime.study.hardware import Network
+from steptime.study.scenario import Scenario
+from steptime.study.searching import SEARCHED, PlanSearch
+from steptime.study.stages import Degrees, TransformerRun
+from steptime.workload.architecture import architecture_of
+from steptime.workload.transformer_plan import pipeline_of, split_layers
+
+# Unless the study says otherwise. Tokens are those of a micro-batch, and of a CP shard.
+MOST_TOKENS, LEAST_TOKENS, MOST_CHUNKS = 2**15, 2048, 8
+# GPipe is left out: it is never faster than 1F1B, and never smaller.
+SCHEDULES = ["1f1b", "zb-h1", "zb-h2", "zb-v", "dualpipe"]
+
+
+class Layout(NamedTuple):
+    """How the layers are dealt to a pipeline, and in what order it works."""
+
+    schedule: str
+    vpp: int
+    layers_per_chunk: tuple[int, ...] | None
+
+
+@dataclass
+class Space:
+    scenario: Scenario
+    search: PlanSearch
+    # Choices that cannot exist: how many under each key, and the first one's reason.
+    refused: Counter[str] = field(default_factory=Counter)
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        scenario, cluster = self.scenario, survey(self.scenario.cluster)
+        assert scenario.model and scenario.training
+        if cluster.gpu is None:
+            raise InvalidScenario(
+                "cluster.gpu: the topology names no known GPU; add one"
+            )
+        self.gpus, self.gpus_per_node = (
+            scenario.gpus or cluster.gpus,
+            cluster.gpus_per_node,
+        )
+        self.model, stack = architecture_of(scenario.model), scenario.training.stack
+        network = scenario.cluster.network or Network.model_validate("rdma")
+        self.network = interconnect_of(cluster, cluster.gpu, network)
+        self.is_packed = scenario.placement == Placement()
+        self.base = TransformerRun(
+            model=scenario.model,
+            training=stack.applied(scenario.training),
+            parallel=stack.applied(scenario.parallel),
+            processor=cluster.gpu.part(Processor),
+            nvlink_domain=cluster.nvlink_domain,
+            interconnect=self.network,
+        )
+        self.values = {key: self._values(key) for key in SEARCHED}
+
+    def is_free(self, key: str) -> bool:
+        section = getattr(self.scenario, SEARCHED.get(key, "parallel"))
+        return key not in section.model_fields_set
+
+    def _values(self, key: str) -> list[Any]:
+        model, training = self.model, self.base.training
+        if not self.is_free(key):
+            return [getattr(getattr(self.scenario, SEARCHED[key]), key)]
+        usual: dict[str, list[Any]] = {
+            "tp": _divisors(self.gpus, max(self.network.domain, 8)),
+            "cp": _divisors(self.gpus, max(training.seq_len // LEAST_TOKENS, 1)),
+            "pp": _divisors(self.gpus, model.layers),
+            "ep": _divisors(math.gcd(model.experts or 1, self.gpus), self.gpus),
+            "etp": [None, 1] if model.experts else [None],
+            "vpp": list(range(1, MOST_CHUNKS + 1)),
+            "schedule": SCHEDULES,
+            "zero": [0, 1, 2, 3],
+            "overlap_tp": [
+                training.stack.transformer_engine
+                and self.base.parallel.sequence_parallel
+            ],
+            "micro_batch": _divisors(
+                training.global_batch or 2**10, max(MOST_TOKENS // training.seq_len, 2)
+            ),
+            "recompute": ["none", "selective", "full"],
+        }
+        return self.search.over.get(key, usual[key])
+
+    def run(self, run: TransformerRun | None = None, **values: Any) -> TransformerRun:
+        """The run with these values of searched keys."""
+        run, changed = run or self.base, {}
+        for name in ("parallel", "training"):
+            own = {
+                k: v for k, v in values.items() if SEARCHED.get(k, "parallel") == name
+            }
+            if own:
+                changed[name] = getattr(run, name).model_copy(update=own)
+        return run.model_copy(update=changed)
+
+    def frames(self) -> Iterator[tuple[TransformerRun, Degrees]]:
+        """Each choice of degrees that fits the GPUs."""
+        keys, seen = ["tp", "cp", "pp", "ep", "etp"], set()
+        for values in itertools.product(*(self.values[key] for key in keys)):
+            plain = Layout("1f1b", 1, None)._asdict()
+            run = self.run(**dict(zip(keys, values, strict=True)), **plain)
+            try:
+                degrees = fit_degrees(run.parallel, self.gpus)
+            except InvalidScenario as error:
+                self.refuse(error)
+                continue
+            if degrees not in seen:
+                seen.add(degrees)
+                yield run, degrees
+
+    def layouts(self, run: TransformerRun, degrees: Degrees) -> Iterator[Layout]:
+        given = self.scenario.parallel.layers_per_chunk
+        schedules, vpps = self.values["schedule"], self.values["vpp"]
+        if degrees.pp == 1:  # There is then nothing to choose.
+            schedules, vpps = schedules[:1], vpps[:1]
+        for schedule, vpp in itertools.product(schedules, vpps):
+            if schedule not in ("1f1b", "gpipe") and vpp > min(vpps):
+                continue
+            layout = Layout(schedule, vpp, given)
+            if chunks := self.count_chunks(self.run(run, **layout._asdict()), degrees):
+                yield layout
+                if not given and chunks > 1 and (sizes := self._balanced(run, chunks)):
+                    yield layout._replace(layers_per_chunk=sizes)
+
+    def count_chunks(self, run: TransformerRun, degrees: Degrees) -> int:
+        """0, if the plan cannot exist."""
+        try:
+            return pipeline_of(run, degrees).chunks
+        except ValueError as error:
+            self.refuse(error)
+            return 0
+
+    def refuse(self, error: ValueError) -> None:
+        key = str(error).partition(":")[0] if ": " in str(error) else "size"
+        self.refused[key] += 1
+        self.reasons.setdefault(key, str(error))
+
+    def _balanced(self, run: TransformerRun, chunks: int) -> tuple[int, ...] | None:
+        """The split that counts the loss as the layers that it is worth, if that differs."""
+        model, seq_len = self.model, run.training.seq_len
+        head_flops = 6 * model.vocab * model.hidden * (1 + model.mtp_layers)
+        layers = model.layers + model.mtp_layers
+        layer_flops = (model.flops_per_token(seq_len) - head_flops) / layers
+        worth = min(
+            math.ceil(head_flops / layer_flops) + model.mtp_layers, model.layers
+        )
+        size, extra = divmod(model.layers + worth, chunks)
+        # Spare layers go where the last chunk leaves room, or else after the first.
+        sizes = [size + (chunks - extra <= at) for at in range(chunks)]
+        sizes[-1] -= worth
+        for at in range(-min(sizes[-1], 0)):
+            sizes[at % (chunks - 1)] -= 1
+        sizes[-1] = max(sizes[-1], 0)
+        usual = [
+            len([n for n in each if 0 <= n < model.layers])
+            for each in split_layers(run, chunks)
+        ]
+        return (
+            None
+            if sizes == usual or min(sizes[1:-1], default=1) < 1 or sizes[0] < 0
+            else tuple(sizes)
+        )
+
+
+def _divisors(number: int, most: int) -> list[int]:
+    return [each for each in range(1, min(number, most) + 1) if number % each == 0]

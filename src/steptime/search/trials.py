@@ -1,0 +1,173 @@
+"""Simulating the plans that screening cannot rule out, the most promising first."""
+
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steptime.analysis.metrics import needed_bytes
+from steptime.arrays import Array
+from steptime.errors import InputError, InvalidScenario
+from steptime.pipeline.costs import costs_of
+from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.planning import PlannedScenario, plan_variant
+from steptime.search.excess import Excess
+from steptime.search.screening import Screener
+from steptime.search.space import Space
+from steptime.study.searching import SEARCHED
+
+# A plan whose bound is not this much better than the best is not worth simulating.
+TOLERANCE = 0.005
+MOST_CANDIDATES = 200_000
+PROGRESS_EVERY_S = 2
+
+Line = dict[str, Any]
+
+
+class Trials:
+    def __init__(self, space: Space, given: dict[str, Any], folder: Path) -> None:
+        self.space, self.given, self.folder = space, given, folder
+        self._told_s = time.monotonic()
+        screener = Screener(space)
+        plans = screener.screen()
+        if plans.is_empty():
+            reason = next(iter(space.reasons.values()), "its keys rule each other out")
+            raise InvalidScenario(f"search: no plan can exist; {reason}")
+        self.splits, self.count = list(screener.splits), len(plans)
+        plans = plans.with_columns(
+            least_s_per_token=pl.col("least_s") / pl.col("tokens"),
+            may_fit=needed_bytes(plans["least_bytes"].to_numpy())
+            <= space.base.processor.memory,
+        )
+        self.too_large = plans.filter(~pl.col("may_fit")).sort(
+            "least_bytes", maintain_order=True
+        )
+        self.plans = plans.filter("may_fit").sort(
+            "least_s_per_token", maintain_order=True
+        )
+        self.least = self.plans["least_s_per_token"].to_numpy()
+        self.lines: dict[int, Line] = {}  # by row of `plans`
+        keys = pl.col(*SEARCHED, "split").to_physical().cast(pl.Int32)
+        head = self.plans.head(MOST_CANDIDATES)
+        self._least_bytes, numbered = (
+            head["least_bytes"].to_numpy(),
+            head.select(keys).to_numpy(),
+        )
+        self._excess = Excess(numbered)
+        self._is_open = np.ones(len(self.plans), bool)
+        self.tell(
+            f"screened {self.count:,} plans, of which {len(self.plans):,} may fit"
+        )
+
+    def changes(self, plan: dict[str, Any]) -> dict[str, Any]:
+        """The dotted keys that turn the study into this plan."""
+        space = self.space
+        keys = [
+            key for key in SEARCHED if space.model.experts or key not in ("ep", "etp")
+        ]
+        changes = {
+            f"{SEARCHED[key]}.{key}": plan[key] for key in keys if space.is_free(key)
+        }
+        if space.is_free("layers_per_chunk") and plan["split"]:
+            changes["parallel.layers_per_chunk"] = list(
+                self.splits[plan["split"]] or ()
+            )
+        return changes
+
+    def simulate(self, plan: dict[str, Any]) -> Line:
+        """Its figures, `changes` and `cost_s`; or the `reason` that it has none."""
+        line = {"changes": (changes := self.changes(plan)), "cost_s": 0.0}
+        try:
+            scenario = plan_variant(self.given, self.folder, changes).up_to("metrics")
+            line["cost_s"] = _cost_s(scenario)
+            summary = next(run_scenarios([scenario]))["summary"].row(0, named=True)
+        except InputError as error:
+            return line | {"reason": str(error).removeprefix("study: "), "fits": False}
+        return line | summary | {"reason": None}
+
+    def best_s_per_token(self, among: Array | bool = True) -> float:
+        chosen = np.broadcast_to(among, len(self.plans))
+        rates = (
+            line["tokens_per_s"]
+            for row, line in self.lines.items()
+            if line["fits"] and chosen[row]
+        )
+        return 1 / max(rates, default=1e-300)
+
+    def contenders(self, among: Array | bool = True, rank: int = 1) -> Array:
+        """The plans that could still be among the best `rank`."""
+        rates = sorted(
+            line["tokens_per_s"] for line in self.lines.values() if line["fits"]
+        )
+        bar = self.best_s_per_token(among)
+        if rank > 1:
+            bar = 1 / rates[-rank] if len(rates) >= rank else np.inf
+        return np.flatnonzero(
+            self._is_open & among & (self.least < bar / (1 + TOLERANCE))
+        )
+
+    def pursue(
+        self,
+        among: Array | bool,
+        seconds: float,
+        most: int | None = None,
+        rank: int = 1,
+    ) -> Iterator[Line]:
+        """Simulate contenders until none is left, or `most`, or else the `seconds`, are spent.
+
+        The seconds are estimates and not the clock's, so that a search can be repeated.
+        """
+        spent_s, count = 0.0, 0
+        while len(rows := self.contenders(among, rank)):
+            if count >= most if most else spent_s >= seconds:
+                return
+            row = self._most_promising(rows)
+            line = self.attempt(int(row))
+            spent_s, count = spent_s + max(line["cost_s"], 0.05), count + 1
+            self.tell(
+                f"simulated {len(self.lines)} plans; {len(rows) - 1:,} more could still be among the best"
+            )
+            yield line
+
+    def _most_promising(self, rows: Array) -> int:
+        if not len(known := rows[rows < MOST_CANDIDATES]):
+            return rows[0]
+        slower, larger = self._excess.ratios(known)
+        needed = needed_bytes(self._least_bytes[known] * larger)
+        is_doubtful = needed > self.space.base.processor.memory
+        return known[
+            np.argmin(self.least[known] * slower * np.where(is_doubtful, 1.1, 1))
+        ]
+
+    def attempt(self, row: int) -> Line:
+        line = self.lines[row] = self.simulate(self.plans.row(row, named=True))
+        self._is_open[row] = False
+        if row < MOST_CANDIDATES and line["reason"]:
+            self._excess.learn(row, [2, 1])
+        elif row < MOST_CANDIDATES:
+            found = 1 / line["tokens_per_s"], line["peak_memory_bytes"]
+            self._excess.learn(
+                row, np.divide(found, [self.least[row], self._least_bytes[row]])
+            )
+        return line
+
+    def tell(self, news: str) -> None:
+        if time.monotonic() - self._told_s > PROGRESS_EVERY_S:
+            self._told_s = time.monotonic()
+            print(
+                f"searching {self.space.gpus:,} GPUs: {news}",
+                file=sys.stderr,
+                flush=True,
+            )
+
+
+def _cost_s(scenario: PlannedScenario) -> float:
+    return (
+        0
+        if scenario.reason
+        else sum(cost.cpu_s for cost in costs_of(scenario).values())
+    )
