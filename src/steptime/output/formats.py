@@ -41,3 +41,11 @@ def yes_no(answer: bool | None) -> str:
 
 def times(ratio: float | None) -> str:
     return NOTHING if ratio is None else f"{ratio:.2f}×"
+
+
+def decimal(number: float | None) -> str:
+    return NOTHING if number is None else f"{number:,.1f}"
+
+
+def text(value: object) -> str:
+    return NOTHING if value is None else str(value)

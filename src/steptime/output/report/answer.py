@@ -1,0 +1,157 @@
+"""What the report leads with."""
+
+from typing import NamedTuple
+
+from steptime.output import formats
+from steptime.output.report.advice import FAULTS
+from steptime.output.report.blocks import Column, Note, filled
+from steptime.output.report.breakdown import PALETTE, parts_of
+from steptime.output.report.results import Results, Row, Run
+
+MOST_FAULTS = 5
+LEAST_SAVING, COMPUTE_BOUND = 0.001, 0.85
+KEY_FIGURES = {
+    "step_time_s": Column("step time", formats.duration),
+    "tokens_per_s": Column("tokens/s", formats.count),
+    "tokens_per_s_per_gpu": Column("tokens/s per GPU", formats.count),
+    "mfu": Column("MFU", formats.percent),
+    "bus_bandwidth_bytes_per_s": Column("bus bandwidth", formats.bandwidth),
+    "peak_memory_bytes": Column("peak memory", formats.size),
+    "gpus": Column("GPUs", formats.count),
+    "cost": Column("cost", formats.count),
+    "days": Column("days", formats.decimal),
+    "gpu_hours": Column("GPU-hours", formats.count),
+    "goodput": Column("goodput", formats.percent),
+    "error": Column("from the measured step", formats.percent),
+}
+
+
+class Answer(NamedTuple):
+    verdict: str
+    line: Row
+    parts: list[Row]
+    notes: list[Note]
+
+
+def key_figures(line: Row) -> list[tuple[str, str]]:
+    return [
+        (column.format(line[key]), column.title)
+        for key, column in filled(KEY_FIGURES, [line]).items()
+    ]
+
+
+def answer(results: Results) -> Answer:
+    run, ranked = results.runs[0], results.ranked
+    line, among = run.line, f" of {len(ranked):,} scenarios"
+    if run.is_measured:
+        verdict = "A measured run"
+    elif line["fits"] == 0:
+        verdict = "No scenario fits in GPU memory. The fastest would be"
+    elif len(ranked) == 1:
+        verdict = "One scenario" + (
+            ", which fits in GPU memory" if line["fits"] else ""
+        )
+    elif all(each["bus_bandwidth_bytes_per_s"] for each in ranked):
+        # The quickest of a sweep over sizes is only the smallest.
+        line = max(ranked, key=lambda each: each["bus_bandwidth_bytes_per_s"])
+        verdict = f"The highest bus bandwidth{among}"
+    elif (fitting := sum(bool(each["fits"]) for each in ranked)) == len(ranked):
+        verdict = f"All {fitting:,} scenarios fit in GPU memory. The best is"
+    elif line["fits"]:
+        verb = "fit" if fitting > 1 else "fits"
+        verdict = f"{fitting:,}{among} {verb} in GPU memory. The best that fits is"
+    else:
+        verdict = f"The fastest{among}"
+    run = Run(results, line)
+    parts = [part | {"colour": PALETTE[part["part"]]} for part in parts_of(line)]
+    notes = [
+        *_peak_bandwidth(run),
+        *_bottleneck(run),
+        *_best_change(run),
+        *_searches(results),
+    ]
+    notes += _faults(results)
+    if failed := sum(each["status"] == "failed" for each in results.refused):
+        text = f"{failed:,} of the scenarios failed, and might have been better."
+        notes.append(Note("Incomplete", text, "bad"))
+    return Answer(verdict, line, parts if line["compute_s"] else [], notes)
+
+
+def _peak_bandwidth(run: Run) -> list[Note]:
+    """Of a scenario that times several collectives, and so has no one bandwidth."""
+    if run.line["compute_s"] or run.line["bus_bandwidth_bytes_per_s"]:
+        return []
+    rate = "bus_bandwidth_bytes_per_s"
+    rest = f"AND job = 0 AND {rate} > 0 ORDER BY {rate} DESC LIMIT 1"
+    return [
+        Note(
+            "Bus bandwidth",
+            f"Up to {formats.bandwidth(row[rate])}, for the {row['collective']} of "
+            f"{formats.size(row['size_bytes'])}.",
+        )
+        for row in run.rows("collectives", rest=rest)
+    ]
+
+
+def _bottleneck(run: Run) -> list[Note]:
+    if not run.line["compute_s"] or not run.line["step_time_s"]:
+        rest = "AND utilisation > 0 ORDER BY utilisation DESC LIMIT 1"
+        return [
+            Note(
+                "Bottleneck",
+                f"The busiest links are in the {link['tier']} tier, at "
+                f"{link['utilisation']:.1%} of their capacity.",
+            )
+            for link in run.rows("links", rest=rest)
+        ]
+    compute, *losses = parts_of(run.line)
+    text = f"Compute takes {compute['share']:.1%} of the step."
+    if losses:
+        worst = max(losses, key=lambda part: part["share"])
+        name = worst["part"][0].lower() + worst["part"][1:]
+        name = {"bubble": "the bubble", "host": "waiting for the host"}.get(
+            name, f"{name} communication"
+        )
+        loss = f"The largest loss is {name}, at {worst['share']:.1%}."
+        text = (
+            f"{text} {loss}" if compute["share"] > COMPUTE_BOUND else f"{loss} {text}"
+        )
+    return [Note("Bottleneck", text)]
+
+
+def _best_change(run: Run) -> list[Note]:
+    tried = run.rows(
+        "what_ifs", rest="AND kind = 'setting' ORDER BY saving DESC, rowid"
+    )
+    for row in tried:
+        if row["saving"] >= LEAST_SAVING and row["fits"] != 0:
+            text = f"{row['change']} saves {row['saving']:.1%}."
+            return [Note("Best change", text, "good")]
+    text = "No change that was simulated both saves time and fits."
+    return [Note("Best change", text)] if tried else []
+
+
+def _searches(results: Results) -> list[Note]:
+    found = [row for row in results.rows("searches") if row["note"]]
+    # With several, each note is in their table.
+    return [Note("Search", row["note"]) for row in found if len(found) == 1]
+
+
+def _faults(results: Results) -> list[Note]:
+    order = {line["scenario"]: at for at, line in enumerate(results.ranked)}
+    found: dict[tuple[str, int | None], list[Row]] = {}
+    rows = results.rows(
+        "findings",
+        "SELECT scenario, name, kind, rank, text FROM findings "
+        "JOIN scenarios USING (scenario) ORDER BY findings.rowid",
+    )
+    for row in sorted(rows, key=lambda row: order.get(row["scenario"], -1)):
+        if row["kind"] in FAULTS:
+            found.setdefault((row["kind"], row["rank"]), []).append(row)
+    notes = []
+    for first, *others in list(found.values())[:MOST_FAULTS]:
+        more = len({row["scenario"] for row in others} - {first["scenario"]})
+        where = f" Seen in {first['name']}" + (f" and {more} more." if more else ".")
+        text = first["text"] + where * (len(results.lines) > 1)
+        notes.append(Note(FAULTS[first["kind"]], text, "bad"))
+    return notes

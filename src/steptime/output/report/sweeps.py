@@ -1,0 +1,243 @@
+"""How the results vary across a study's scenarios."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import altair as alt
+
+from steptime.output import charts, formats
+from steptime.output.report.blocks import Drawn, Figure, Section
+from steptime.output.report.drawing import NOTE, ROWS, WIDE, colours, thinned
+from steptime.output.report.listing import in_order, setting
+from steptime.output.report.results import Results, Row
+
+SWEEPS = Section[Results]("Across the study")
+
+MOST_POINTS, MOST_VALUES, MOST_CURVE_POINTS = 600, 100, 2000
+CASE = "case"
+BEST, OTHER, TOO_BIG = "Best", "Others", "Does not fit"
+PALETTE = {BEST: charts.BLUE, OTHER: charts.GREY, TOO_BIG: charts.RED}
+
+
+def _standing(line: Row, is_best: bool) -> str:
+    return TOO_BIG if line["fits"] == 0 else BEST if is_best else OTHER
+
+
+def _words(name: str) -> list[str]:
+    """A scenario's case, if it has one, and each swept key with its value."""
+    return re.split(r" (?=[\w.]+=)", name)
+
+
+def _points(rows: list[Row]) -> alt.Chart:
+    is_best = alt.when(alt.datum.standing == BEST)
+    return (
+        alt.Chart()
+        .mark_circle()
+        .encode(
+            colours("standing", PALETTE, rows),
+            NOTE,
+            size=is_best.then(alt.value(70)).otherwise(alt.value(32)),
+            opacity=is_best.then(alt.value(1)).otherwise(alt.value(0.7)),
+        )
+    )
+
+
+@SWEEPS.add
+def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
+    """A line for each value of the last swept key, in a panel for each of the rest."""
+    timed = results.rows(
+        "collectives",
+        "SELECT name, collective, size_bytes, c.bus_bandwidth_bytes_per_s "
+        "FROM collectives c JOIN scenarios USING (scenario) WHERE compute_s = 0 "
+        "AND job = 0 AND size_bytes > 0 AND c.bus_bandwidth_bytes_per_s > 0 "
+        "ORDER BY c.rowid LIMIT ?",
+        MOST_CURVE_POINTS,
+    )
+    calls = {(row["collective"], row["size_bytes"]) for row in timed}
+    if len(calls) == len({collective for collective, _ in calls}):
+        return
+    rows = []
+    for row in timed:
+        words = [word for word in _words(row["name"]) if not word.startswith("size=")]
+        *panel, line = words or [row["collective"]]
+        size, rate = row["size_bytes"], row["bus_bandwidth_bytes_per_s"]
+        rows.append(
+            {
+                "panel": " ".join(panel),
+                "line": line,
+                "size_bytes": size,
+                "bus_bandwidth_gb_per_s": rate / 1e9,
+                "note": f"{line}, {formats.size(size)}: {formats.bandwidth(rate)}",
+            }
+        )
+    power = "floor(log(datum.value * 1.001) / log(1024))"
+    units = "[' B', ' KiB', ' MiB', ' GiB', ' TiB']"
+    label = f"datum.value / pow(1024, {power}) + {units}[{power}]"
+    sizes = sorted({size for _, size in calls})
+    ticks = [32**power for power in range(10) if sizes[0] <= 32**power <= sizes[-1]]
+    panels = min(len({row["panel"] for row in rows}), 3)
+    chart = (
+        alt.Chart(ROWS, width=WIDE // panels - 20, height=210)
+        .mark_line(point=True)
+        .encode(
+            alt.X("size_bytes:Q")
+            .scale(type="log", base=2, nice=False)
+            .axis(labelExpr=label, values=ticks if ticks[1:] else sizes, title="Size"),
+            alt.Y("bus_bandwidth_gb_per_s:Q").title("Bus bandwidth (GB/s)"),
+            alt.Color("line:N").sort(None).legend(title=None, orient="top", columns=6),
+            alt.Facet("panel:N", columns=3).sort(None).header(title=None),
+            NOTE,
+        )
+        .resolve_axis(x="independent")
+    )
+    cut = f"The first {MOST_CURVE_POINTS:,} points." * (len(rows) == MOST_CURVE_POINTS)
+    yield Figure("Bus bandwidth against size", chart, rows, caption=cut)
+
+
+@SWEEPS.add
+def along_each_key(results: Results) -> Iterator[Drawn]:
+    lines = results.ranked
+    keys = [key for key in results.swept if len({line[key] for line in lines}) > 1]
+    # The keys that only some cases set say less than the names of those cases do.
+    common = [
+        key
+        for key in keys
+        if all(line[key] is not None or "=null" in line["name"] for line in lines)
+    ]
+    cases = [_words(line["name"])[0] for line in lines]
+    if common != keys and not all(re.match(r"[\w.]+=", case) for case in cases):
+        keys = [CASE, *common]
+        lines = [line | {CASE: case} for line, case in zip(lines, cases, strict=True)]
+    elif results.rows("searches"):
+        keys = common
+    given = sorted(lines, key=lambda line: line["scenario"])
+    if not keys:
+        return
+    merit, title, scale = next(
+        each
+        for each in [
+            ("tokens_per_s_per_gpu", "Tokens/s per GPU", 1),
+            ("bus_bandwidth_bytes_per_s", "Bus bandwidth (GB/s)", 1e9),
+            _time_merit(lines),
+        ]
+        if all(line[each[0]] is not None for line in lines)
+    )
+    if merit == "bus_bandwidth_bytes_per_s":
+        lines = sorted(lines, key=lambda line: -line[merit])
+    rows = []
+    for key in keys:
+        alike = defaultdict(list)
+        for line in lines:
+            alike[line[key]].append(line)
+        values = thinned(in_order([line[key] for line in given]), MOST_VALUES)
+        most = max(MOST_POINTS // len(keys) // len(values), 1)
+        rows += [
+            {
+                "key": key,
+                "value": setting(value),
+                "scenario": line["name"],
+                title: line[merit] / scale,
+                "standing": _standing(line, line is alike[value][0]),
+                "note": f"{line['name']}: {line[merit] / scale:,.5g} ({title})",
+            }
+            for value in values
+            # The best comes last, so that it is drawn on top.
+            for line in reversed(thinned(alike[value], most))
+        ]
+    columns = 2 if len(keys) == 4 else min(len(keys), 3)
+    width = WIDE // columns - 20
+    labels = [{row["value"] for row in rows if row["key"] == key} for key in keys]
+    is_crowded = any(
+        len(each) * (7 * max(map(len, each)) + 8) > width for each in labels
+    )
+    is_dense = any(len(each) * 14 > width for each in labels)
+    place = (
+        alt.X("value:N")
+        .sort(None)
+        .axis(
+            title=None,
+            labelAngle=-35 * is_crowded,
+            labelLimit=150,
+            labelOverlap=is_dense,
+        ),
+        alt.Y(field=title, type="quantitative")
+        .scale(zero=False, padding=8)
+        .axis(tickCount=5),
+    )
+    best = alt.Chart().mark_line().transform_filter(alt.datum.standing == BEST)
+    chart = (
+        alt.layer(
+            *[best] * (lines[0]["fits"] != 0),
+            _points(rows),
+            data=ROWS,
+            width=width,
+            height=190,
+        )
+        .encode(*place)
+        .facet(alt.Facet("key:N").sort(keys).header(title=None), columns=columns)
+        .resolve_scale(x="independent")
+    )
+    caption = "The line joins the best scenario at each value, whatever its other keys."
+    if len(rows) < len(lines) * len(keys):
+        caption += " The points are a sample."
+    yield Figure("Along each swept key", chart, rows, caption=caption)
+
+
+def _time_merit(lines: list[Row]) -> tuple[str, str, float]:
+    scale, unit = formats.time_unit(max(line["step_time_s"] for line in lines))
+    return "step_time_s", f"Step time ({unit})", scale
+
+
+@SWEEPS.add
+def time_against_memory(results: Results) -> Iterator[Drawn]:
+    lines = [line for line in results.ranked if line["peak_memory_bytes"]]
+    if len({line["peak_memory_bytes"] for line in lines}) < 2:
+        return
+    work = {
+        (line["gpus"], round(line["tokens_per_s"] * line["step_time_s"]))
+        for line in lines
+        if line["tokens_per_s"]
+    }
+    # Steps of different batches, or on different clusters, do not compare.
+    if len(work) > 1 and all(line["tokens_per_s"] for line in lines):
+        title = "GPU-seconds per million tokens"
+        times = [1e6 / line["tokens_per_s_per_gpu"] for line in lines]
+    else:
+        key, title, scale = _time_merit(lines)
+        times = [line[key] / scale for line in lines]
+    front: list[Row] = []
+    behind: list[Row] = []
+    for time, line in sorted(
+        zip(times, lines, strict=True), key=lambda p: (p[1]["peak_memory_bytes"], p[0])
+    ):
+        is_front = not front or time < front[-1][title]
+        (front if is_front else behind).append(
+            {
+                "scenario": line["name"],
+                "peak_memory_gib": line["peak_memory_bytes"] / 2**30,
+                title: time,
+                "is_on_front": is_front,
+                "standing": _standing(line, is_front),
+                "note": f"{line['name']}: {formats.duration(line['step_time_s'])}, "
+                f"{formats.size(line['peak_memory_bytes'])}",
+            }
+        )
+    rows = [*thinned(behind, MOST_POINTS), *thinned(front[::-1], MOST_POINTS)]
+    steps = (
+        alt.Chart()
+        .mark_line(interpolate="step-after", strokeWidth=1.5)
+        .transform_filter("datum.is_on_front")
+    )
+    chart = alt.layer(steps, _points(rows), data=ROWS, width=WIDE, height=260).encode(
+        alt.X("peak_memory_gib:Q")
+        .scale(zero=False)
+        .axis(title="Peak memory (GiB)", tickCount=10),
+        alt.Y(field=title, type="quantitative").scale(zero=False).axis(tickCount=6),
+    )
+    caption = (
+        "The line is the front: nothing is both faster and smaller than a point on it."
+    )
+    if len(rows) < len(lines):
+        caption += " The points are a sample."
+    yield Figure("Time against memory", chart, rows, caption=caption)
