@@ -2,6 +2,9 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+# As in the workflow's jobs. With more, the last bit of a sum can vary from run to run.
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

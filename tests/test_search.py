@@ -13,7 +13,7 @@ from steptime.pipeline.local import run_variants
 from steptime.search.launching import megatron_flags
 from steptime.search.space import Space
 from steptime.search.trials import Trials
-from steptime.study.megatron import Flags, remarks, study_keys
+from steptime.study.megatron import Flags, study_keys
 from steptime.study.reader import expand_study
 from steptime.study.searching import SEARCHED
 from steptime.study.sweeps import with_values
@@ -174,7 +174,7 @@ def test_the_fewest_gpus_meet_the_deadline_and_fewer_do_not(tmp_path):
         ("llama3-70b", {"tp": 4, "cp": 2, "pp": 4, "vpp": 3, "overlap_tp": True}),
         ("deepseek-v3", {"pp": 8, "ep": 16, "layers_per_chunk": [8] * 7 + [5]}),
         (
-            "qwen3-235b",
+            "qwen3-235b-a22b",
             {"tp": 2, "ep": 8, "etp": 1, "zero": 3, "ep_comm": "all_to_all"},
         ),
     ],
@@ -192,7 +192,9 @@ def test_the_flags_read_back_as_the_same_step(model, plan):
     again = summary(with_values({"cluster": study["cluster"]}, study_keys(flags)))
     for figure in ("step_time_s", "peak_memory_bytes", "tokens_per_s"):
         assert again[figure] == pytest.approx(summary(study)[figure], rel=1e-4)
-    assert shlex.split(text)[0].startswith("--") and not remarks(flags)
+    assert (
+        shlex.split(text)[0].startswith("--") and shlex.join(shlex.split(text)) == text
+    )
 
 
 @pytest.mark.parametrize(

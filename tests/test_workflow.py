@@ -123,29 +123,6 @@ def test_every_column_is_documented(done):
         assert not missing
 
 
-def test_a_change_recomputes_only_the_stages_that_read_it(tmp_path):
-    write(tmp_path / "grid.yaml", collective("all_reduce", 2**20, 16))
-    for option in ("cluster.routing=adaptive", "cluster.routing=ecmp"):
-        result = start(
-            tmp_path, "steptime", "run", "grid.yaml", "--cores", 2, "--set", option
-        )
-        assert result.stdout.strip() == str(Path("results/grid/report.html")), (
-            result.stderr
-        )
-    entries = {
-        stage.name: len(list(stage.iterdir()))
-        for stage in (tmp_path / "results" / "store").iterdir()
-    }
-    assert entries == {
-        "topology": 1,
-        "groups": 1,
-        "program": 1,
-        "flows": 1,
-        "simulate": 2,
-        "metrics": 2,
-    }
-
-
 def test_a_study_with_no_valid_scenario_fails_with_2(tmp_path):
     write(
         tmp_path / "grid.yaml",

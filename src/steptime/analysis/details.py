@@ -37,7 +37,7 @@ def detail(_: Settings, tables: Tables) -> Tables:
         "link_metrics": _links(tables),
         "critical_path": critical_path(spans.filter(job=0), work[0]["start_s"]),
         "passes": _passes(spans, ranks.with_columns(outcomes["finish_s"])),
-        **{name: tables[name] for name in tables.keys() & {"sharding"}},
+        **{name: tables[name] for name in tables if name.startswith("sharding")},
         "placement": ranks["rank", "job", "stage", "host", "rail", "same_as"],
     }
 

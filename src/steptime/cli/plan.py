@@ -29,7 +29,8 @@ def print_plans(
     named = read_study(study, parse_overrides(assignments) | {"search.kind": "plan"})
     if output and (len(named) > 1 or output.resolve() == study.resolve()):
         raise InputError(
-            f"{output}: takes one search's winner, and cannot be the study; fix the sweep with --set, or name another file"
+            f"{output}: takes one search's winner, and cannot be the study; fix the "
+            "sweep with --set, or name another file"
         )
     scenarios, shortfalls = plan_scenarios(str(study), named), []
     for each, scenario, tables in zip(
@@ -58,7 +59,8 @@ def print_plans(
             print(about["note"], file=sys.stderr)
         else:
             print(
-                f"{each.name}: the best of {about['plans']:,} plans, of which {about['simulated']} were simulated"
+                f"{each.name}: the best of {about['plans']:,} plans, of which "
+                f"{about['simulated']} were simulated"
             )
             _print_search(lines, tables["fallen"].to_dicts(), about)
         if output:

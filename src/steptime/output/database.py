@@ -25,8 +25,9 @@ FIGURES = {
 DETAILS = {"layers": "layer_metrics", "links": "link_metrics"} | {
     name: name for name in ("steps", "findings", "votes", "advice", "critical_path")
 }
+SHARDING = ("sharding", "sharding_searches")
 FEATURES = {
-    name: name for name in ("what_ifs", "passes", "placement", "matrix", "sharding")
+    name: name for name in ("what_ifs", "passes", "placement", "matrix", *SHARDING)
 }
 
 

@@ -65,7 +65,8 @@ def fewest_gpus(space: Space, given: dict[str, Any], folder: Path, known: Line) 
             if line["fits"] and time_s(line) <= deadline_s:
                 return (
                     f"The fewest GPUs that meet the deadline of {show(deadline_s)} are "
-                    f"{gpus:,}, which take {show(time_s(line))} ({plan_title(line['changes'])})."
+                    f"{gpus:,}, which take {show(time_s(line))} "
+                    f"({plan_title(line['changes'])})."
                 )
     return (
         f"No plan on up to {most:,.0f} GPUs meets the deadline of {show(deadline_s)}."

@@ -32,7 +32,7 @@ WORDS = {
 
 
 def is_launchable(plans: pl.DataFrame, space: Space) -> Array:
-    """Megatron has only 1F1B, which it interleaves in whole rounds, and FSDP with no stages."""
+    """Megatron has only 1F1B, interleaved in whole rounds, and FSDP with no stages."""
     per_round = (
         space.gpus
         // (pl.col("tp") * pl.col("cp") * pl.col("pp"))
@@ -127,7 +127,8 @@ def _training(run: TransformerRun, degrees: Degrees) -> Flags:
         "global-batch-size": micro_batches * training.micro_batch * degrees.dp,
         "fp16" if training.precision == "fp16" else "bf16": True,
         "fp8-format": "hybrid" if is_fp8 else None,
-        "fp8-recipe": "mxfp8" if training.precision == "mxfp8" else None,
+        # Its default, delayed scaling, cannot recompute norms.
+        "fp8-recipe": {"mxfp8": "mxfp8", "fp8": "tensorwise"}.get(training.precision),
         "grad-reduce-in-bf16": training.gradient_precision == "bf16"
         or (
             training.precision != "fp16"

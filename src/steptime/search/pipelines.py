@@ -15,7 +15,7 @@ from steptime.workload.transformer_plan import pipeline_of, split_layers
 
 
 class Layouts(NamedTuple):
-    """Chunks with the same layers are of one `make`. Most fields are by layout and stage."""
+    """Chunks with the same layers are of one `make`. Fields go by layout and stage."""
 
     listed: list[Layout]
     makes: Array  # make × kind of layer: how many it has
@@ -123,7 +123,7 @@ def _woven(pipeline: Pipeline, stage: int) -> float:
 
 
 def _moments(schedule: str, pipeline: Pipeline, stage: int, layers: Array) -> Array:
-    """What the stage holds at the moments that could be its fullest. `layers` is by chunk."""
+    """What the stage holds whenever it could be fullest. `layers` is by chunk."""
     stages, _, micro_batches = pipeline
     if (
         schedule != "gpipe" and micro_batches > 5 * stages
@@ -143,7 +143,7 @@ def _moments(schedule: str, pipeline: Pipeline, stage: int, layers: Array) -> Ar
 def _passes_held(
     schedule: str, pipeline: Pipeline, stage: int
 ) -> tuple[Array, Array, Array]:
-    """By chunk, the passes saved and put off; and the chunk starting its backward, or -1."""
+    """By chunk, the passes saved and put off; and the chunk going backward, or -1."""
     saved, put_off = [0] * pipeline.chunks, [0] * pipeline.chunks
     order, seen = SCHEDULES[schedule].order(pipeline, stage), set()
     # Of a pair, one frees as the other takes, so the forward pass counts as the later.

@@ -131,7 +131,8 @@ def _shortfall(nearest: Line, space: Space) -> str:
         space.base.processor.memory,
     )
     return (
-        f"No plan fits. The nearest ({plan_title(nearest['changes'])}) needs {formats.size(needed)} "
+        f"No plan fits. The nearest ({plan_title(nearest['changes'])}) needs "
+        f"{formats.size(needed)} "
         f"on its fullest GPU, which is {formats.size(needed - memory)} too much; use more "
         "GPUs, or leave more keys to the search."
     )
@@ -154,7 +155,8 @@ def _launching(best: Line, launched: list[Line]) -> Iterator[str]:
         loss = 1 - launched[0]["tokens_per_s"] / best["tokens_per_s"]
         yield (
             f"Megatron-LM cannot launch the best plan. The flags are for the best that it "
-            f"can, which has {loss:.1%} less throughput ({plan_title(launched[0]['changes'])})."
+            f"can, which has {loss:.1%} less throughput "
+            f"({plan_title(launched[0]['changes'])})."
         )
 
 

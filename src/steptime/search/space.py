@@ -149,7 +149,7 @@ class Space:
         self.reasons.setdefault(key, str(error))
 
     def _balanced(self, run: TransformerRun, chunks: int) -> tuple[int, ...] | None:
-        """The split that counts the loss as the layers that it is worth, if that differs."""
+        """The split that counts the loss as the layers that it is worth, if it differs."""
         model, seq_len = self.model, run.training.seq_len
         head_flops = 6 * model.vocab * model.hidden * (1 + model.mtp_layers)
         layers = model.layers + model.mtp_layers

@@ -117,7 +117,7 @@ class Trials:
         most: int | None = None,
         rank: int = 1,
     ) -> Iterator[Line]:
-        """Simulate contenders until none is left, or `most`, or else the `seconds`, are spent.
+        """Simulate contenders: all, or `most`, or else as many as take the `seconds`.
 
         The seconds are estimates and not the clock's, so that a search can be repeated.
         """
@@ -129,7 +129,7 @@ class Trials:
             line = self.attempt(int(row))
             spent_s, count = spent_s + max(line["cost_s"], 0.05), count + 1
             self.tell(
-                f"simulated {len(self.lines)} plans; {len(rows) - 1:,} more could still be among the best"
+                f"simulated {len(self.lines)} plans; {len(rows) - 1:,} more are in question"
             )
             yield line
 

@@ -36,7 +36,7 @@ def _axis(name: str, values: Any) -> Axis:
     if isinstance(values, dict) and "from" in values and len(keys) == 1:
         values = _range(f"sweep.{name}", values)
     if not isinstance(values, list) or not values:
-        mend = "of a dotted key's values, as in parallel.tp: [2, 4], or a range with from and to"
+        mend = "of values, as in parallel.tp: [2, 4], or a range with from and to"
         raise InputError(f"sweep.{name}: should be a list {mend}")
     if len(keys) == 1:
         return keys, [[value] for value in values]

@@ -18,7 +18,9 @@ SEARCHED |= dict.fromkeys(["micro_batch", "recompute"], "training")
 
 class PlanSearch(Settings):
     kind: Literal["plan"] = "plan"
-    over: dict[str, Annotated[list[Any], Field(min_length=1, max_length=64)]] = {}
+    over: dict[str, Annotated[list[Any], Field(min_length=1, max_length=64)]] = Field(
+        {}
+    )
     keep: Annotated[Count, Field(le=100)] = 8
     simulations: Annotated[Count, Field(le=10_000)] | None = None  # as time allows
     deadline: Annotated[Duration, Field(gt=0)] | None = None

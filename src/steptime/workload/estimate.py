@@ -22,7 +22,7 @@ BUBBLE_SHARES = {"zb-h1": 1 / 3, "zb-h2": 0, "zb-v": 0, "dualpipe": 1 / 3}
 def pass_costs_s(
     ops: list[Op], operators: Operators, collective_s: Callable[[Op], float]
 ) -> tuple[float, float, float]:
-    """The time that the ops take on the busiest rank, their compute, and their launching."""
+    """The ops' time on the busiest rank, their compute, and their launching."""
     gpu, load = operators.kernels.gpu, operators.training.routing_imbalance
     toll_s_per_byte = 2 * gpu.overlap_cost / gpu.memory_bandwidth
     total_s = beside_s = toll_s = 0.0
