@@ -135,8 +135,3 @@ def _opening_s(path: Path) -> float:
         page.goto(path.as_uri())
         page.evaluate(PAINTED)
         return time.monotonic() - start_s
-
-
-if __name__ == "__main__":
-    for row in reports():
-        print(json.dumps(row), flush=True)

@@ -1,4 +1,4 @@
-"""Time steptime, and its peers: `python benchmarks/run.py [PART…] [--simai FOLDER]`."""
+"""Time steptime, and its peers: `python benchmarks/run.py [PART…] [OPTION…]`."""
 
 import argparse
 import json
@@ -10,8 +10,13 @@ from pathlib import Path
 
 import altair as alt
 import cases
+import grids
 import peers
 import polars as pl
+import report
+import searches
+import sharding
+import traces
 from peers import Rows
 from timing import in_new_process
 
@@ -21,6 +26,7 @@ from steptime.pipeline.local import run_study
 from steptime.study.sweeps import with_values
 
 SCENARIOS_COMPARED = 60
+NEEDS = {"packets": "simai", "analytical": "simai", "traces": "traces"}
 
 
 def steps() -> Rows:
@@ -119,6 +125,11 @@ def main() -> None:
         "simgrid": peers.against_simgrid,
         "packets": lambda: peers.against_packets(options.simai),
         "analytical": lambda: peers.against_analytical(options.simai),
+        "traces": lambda: traces.against_hta(options.traces),
+        "searches": searches.plan_searches,
+        "sharding": sharding.sharding_searches,
+        "report": report.reports,
+        "grid": grids.large_grid,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -127,20 +138,21 @@ def main() -> None:
     parser.add_argument(
         "--simai", type=Path, help="SimAI's recorded runs, and their files"
     )
+    parser.add_argument("--traces", type=Path, help="folders of PyTorch traces")
     options = parser.parse_args()
     pl.Config(
         tbl_rows=-1,
         tbl_cols=-1,
         tbl_width_chars=200,
-        fmt_str_lengths=60,
+        fmt_str_lengths=80,
         float_precision=3,
         tbl_formatting="ASCII_MARKDOWN",
         tbl_hide_dataframe_shape=True,
         tbl_hide_column_data_types=True,
     )
     for name in options.parts or parts:
-        if name in ("packets", "analytical") and not options.simai:
-            print(f"{name}: skipped, as it needs --simai")
+        if name in NEEDS and not getattr(options, NEEDS[name]):
+            print(f"{name}: skipped, as it needs --{NEEDS[name]}")
         else:
             print(f"{name}\n{pl.DataFrame(parts[name]())}\n", flush=True)
 

@@ -9,6 +9,7 @@ from unittest import mock
 
 from peers import Rows
 
+from steptime.analysis.steps import step_metrics
 from steptime.profiles.reader import read_profiles
 
 REPEATS = 3
@@ -44,7 +45,7 @@ def against_hta(folder: Path) -> Rows:
 
 
 def _with_steptime(run: Path) -> None:
-    read_profiles(run)
+    step_metrics(**read_profiles(run))
 
 
 def _least_cpu_s(work: Callable[[], None]) -> float:

@@ -194,7 +194,9 @@ def test_a_faulty_rank_is_found_when_only_a_sample_is_kept():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_critical_path_is_unbroken_and_as_long_as_the_step(seed):
-    tables = run(random_plan(seed))
+    schedule = ["1f1b", "dualpipe", "zb-v"][seed % 3]
+    plan = {"parallel": {"schedule": schedule}, "training": {"micro_batches": 8}}
+    tables = run(merged(random_plan(seed), plan | {"model": {"layers": 8}}))
     path = tables["critical_path"]
     assert "waiting" not in path["work"]
     assert path["time_s"].sum() == pytest.approx(tables["outcomes"]["finish_s"].max())

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from steptime import limits
@@ -123,10 +124,19 @@ def find_headers(
                 yield number, delimiter, names
 
 
+class _Constructor(SafeConstructor):
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON writes an emoji as two escapes, which must become one character."""
+        text = super().construct_scalar(node)
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         # YAML forbids tabs as indentation, but editors write them.
-        return YAML(typ="safe", pure=True).load(text.expandtabs(4))
+        reader = YAML(typ="safe", pure=True)
+        reader.Constructor = _Constructor
+        return reader.load(text.expandtabs(4))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise InputError(

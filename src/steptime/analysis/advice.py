@@ -14,9 +14,9 @@ MOST_PURE_GRADIENTS, MOST_INTERVAL, MOST_PURE = 0.4, 0.3, 0.1
 STAGE_TIME_RANGE = 0.8, 1.2
 
 MODEL_MENDS = {
-    "tp": "set parallel.overlap_tp, or lower parallel.tp",
+    "tp": "lower parallel.tp, or see that parallel.overlap_tp is on",
     "cp": "try the other parallel.cp_comm, or lower parallel.cp",
-    "ep": "lower parallel.ep until it fits an NVLink domain, or use ep_comm: deepep",
+    "ep": "lower parallel.ep, or see that parallel.ep_comm is deepep",
 }
 # Whether all is well, and the words for it. There are none if a ratio is undefined.
 Verdicts = list[tuple[bool, str]]
@@ -74,7 +74,7 @@ def _data_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
     if np.isnan(pure + gaps) or not ranks["computation_s"].sum():
         return []
     if ranks["calls"].max() == 1:
-        mend = "set parallel.overlap_dp, or lower parallel.bucket"
+        mend = "lower parallel.bucket, and see that parallel.overlap_dp is on"
         return [(False, f"Gradients travel in one piece; {mend}.")]
     faults = [f"{pure:.1%} of it is exposed"] * int(pure > MOST_PURE_GRADIENTS)
     faults += [f"gaps take {gaps:.1%} of its span"] * int(gaps > MOST_INTERVAL)
@@ -82,7 +82,7 @@ def _data_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
         return [
             (True, f"The exchange of gradients is well hidden: {pure:.1%} is exposed.")
         ]
-    mend = "change parallel.bucket, or set parallel.overlap_dp"
+    mend = "change parallel.bucket, and see that parallel.overlap_dp is on"
     return [(False, f"In the exchange of gradients, {' and '.join(faults)}; {mend}.")]
 
 

@@ -30,8 +30,11 @@ def critical_path(spans: pl.DataFrame, start_s: float) -> pl.DataFrame:
         "end_s",
         work=work.cast(pl.String),
     )
-    latecomers = spans.filter(pl.col("start_s") == pl.col("joined_s")).select(
-        "call", "joined_s", late_rank="rank"
+    # A call starts when its last member arrives, or else when its previous run ends.
+    arrivals = spans.filter(pl.col("start_s") == pl.col("joined_s"))
+    latecomers = pl.concat(
+        rows.select("call", joined_s=time, late_rank="rank")
+        for rows, time in [(arrivals, "joined_s"), (spans.drop_nulls("call"), "end_s")]
     )
     timed = (
         spans.filter(pl.col("start_s") < pl.col("end_s"))

@@ -11,7 +11,7 @@ from steptime.simulation.binding import place_flows, rank_factors
 from steptime.study.base import Settings
 from steptime.tables import MATRIX, Tables, conform
 
-# The matrix has these first ranks as sources, and any others whose spans were kept.
+# Of the ranks whose spans are known, the matrix has these first, and one of each class.
 MATRIX_RANKS = 1024
 
 

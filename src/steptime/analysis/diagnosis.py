@@ -33,11 +33,16 @@ def diagnose(
     )
     steps = step_metrics(spans, marks)
     programs = suspects.with_programs(spans)["rank", "program"].unique()
+    senders = ranks.join(programs, left_on="same_as", right_on="rank").select(
+        "program", source="rank"
+    )
     findings = itertools.chain(
         suspects.slow_gpus(spans, ranks),
         suspects.slow_links(spans, members),
         outliers.uneven_ranks(steps.join(programs, on="rank", maintain_order="left")),
-        outliers.uneven_bandwidths(matrix),
+        outliers.uneven_bandwidths(
+            matrix.join(senders, on="source", how="left", maintain_order="left")
+        ),
         outliers.erratic_collectives(collectives),
     )
     first = pl.col("rank").is_in(ranks.filter(job=0)["rank"].implode())

@@ -61,27 +61,28 @@ def uneven_ranks(steps: pl.DataFrame) -> Iterator[Finding]:
     }
     whole_s = pl.sum_horizontal(parts.values()).mean()
     for name, part in parts.items():
-        spreads = steps.group_by("program", maintain_order=True).agg(
+        spreads = steps.group_by("program", "iteration", maintain_order=True).agg(
             spread=(part.max() - part.min()) / whole_s,
             most=pl.col("rank").get(part.arg_max()),
             least=pl.col("rank").get(part.arg_min()),
         )
         wide = spreads.drop_nans().filter(pl.col("spread") > LEAST_SPREAD)
-        for _, spread, most, least in wide.top_k(1, by="spread").iter_rows():
+        for _, step, spread, most, least in wide.top_k(1, by="spread").iter_rows():
             text = (
-                f"Ranks differ in {name} by {spread:.1%} of a step: rank {most} has the "
-                f"most, and rank {least} the least."
+                f"In step {step}, ranks differ in {name} by {spread:.1%} of it: "
+                f"rank {most} has the most, and rank {least} the least."
             )
             yield Finding("uneven_ranks", text, spread, most)
 
 
 def uneven_bandwidths(matrix: pl.DataFrame) -> Iterator[Finding]:
+    """`matrix` has each source's `program`, which is null if it has no compute."""
     rate = pl.col("rate")
     rates = (
-        matrix.group_by("transport", "source", maintain_order=True)
+        matrix.group_by("transport", "program", "source", maintain_order=True)
         .agg(rate=pl.sum("size_bytes") / pl.sum("time_s") / 1e9)
         .filter(rate.is_finite(), rate > 0)
-        .group_by("transport", maintain_order=True)
+        .group_by("transport", "program", maintain_order=True)
         .agg(
             mean=rate.mean(),
             least=rate.min(),
@@ -90,7 +91,11 @@ def uneven_bandwidths(matrix: pl.DataFrame) -> Iterator[Finding]:
             fastest=pl.col("source").get(rate.round(9).arg_max()),
         )
     )
-    for transport, mean, least, most, slowest, fastest in rates.iter_rows():
+    spread = (pl.col("most") - pl.col("least")) / pl.col("mean")
+    widest = rates.sort(spread.round(9), maintain_order=True).unique(
+        "transport", keep="last", maintain_order=True
+    )
+    for transport, _, mean, least, most, slowest, fastest in widest.iter_rows():
         if (gap := (most - least) / mean) >= LEAST_SPREAD:
             text = (
                 f"Over {transport}, ranks send at {mean:.3g} GB/s on average: from "

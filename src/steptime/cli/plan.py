@@ -79,7 +79,7 @@ def _print_search(
         key for key in lines[0] if "." in key and not key.endswith("layers_per_chunk")
     ]
     figures = ["step_time_s", "tokens_per_s", "mfu", "peak_memory_bytes", "days"]
-    columns = {key: (key.rpartition(".")[2], as_text) for key in keys}
+    columns: dict[str, Any] = {key: (key.rpartition(".")[2], as_text) for key in keys}
     columns |= {"split": ("layers", str)}
     columns |= {key: COLUMNS[key] for key in figures if lines[0][key] is not None}
     rows = [

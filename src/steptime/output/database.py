@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from steptime.tables import Tables
 
 FORMAT_VERSION = 1
+LAST_COLUMNS = ("is_featured", "given", "settings")
 SQL_TYPES = {int: "INTEGER", bool: "INTEGER", float: "REAL"}
 # The database's name for each table of every scenario; of the detailed; of the featured.
 FIGURES = {
@@ -75,7 +76,7 @@ class Database:
 
     def add_scenarios(self, lines: Iterable[dict[str, Any]]) -> None:
         # Swept keys hold numbers, words or mappings, so these columns declare no type.
-        names = _columns(rows := list(lines))
+        names = sorted(_columns(rows := list(lines)), key=LAST_COLUMNS.__contains__)
         columns = dict.fromkeys(names, "") | {"scenario": "INTEGER PRIMARY KEY"}
         self._insert(
             "scenarios", columns, ([_cell(r.get(n)) for n in names] for r in rows)

@@ -41,11 +41,13 @@ def best_first(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The valid lines: those that fit before those that do not, then the fastest.
 
     Between models, speed is tokens per second on one GPU, as a sweep may change both
-    the batch and the cluster.
+    the batch and the cluster. Between single collectives, it is bus bandwidth.
     """
 
     def merit(line: dict[str, Any]) -> tuple[bool, float, float]:
-        throughput = line["tokens_per_s_per_gpu"] or 0
+        throughput = (
+            line["tokens_per_s_per_gpu"] or line["bus_bandwidth_bytes_per_s"] or 0
+        )
         return line["fits"] in (False, 0), -throughput, line["step_time_s"]
 
     return sorted((line for line in lines if line["status"] == "ok"), key=merit)

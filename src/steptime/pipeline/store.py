@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -17,6 +18,7 @@ from steptime.tables import Tables
 
 # Each table's size and checksum, so that damage is noticed.
 INDEX = "index.json"
+FEW_ROWS = 100  # Starting to compress a column would cost more than writing these.
 ENTRY = re.compile(r"[0-9a-f]{24}|\.\w{8}")
 
 
@@ -60,7 +62,9 @@ class Store:
             draft, index = Path(scratch, key), {}
             draft.mkdir()
             for name, frame in tables.items():
-                frame.write_parquet(content := io.BytesIO(), statistics=False)
+                codec: Any = "zstd" if len(frame) > FEW_ROWS else "uncompressed"
+                content = io.BytesIO()
+                frame.write_parquet(content, compression=codec, statistics=False)
                 (draft / f"{name}.parquet").write_bytes(content.getvalue())
                 index[name] = _mark(content.getvalue())
             (draft / INDEX).write_text(json.dumps(index))

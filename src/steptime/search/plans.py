@@ -1,6 +1,7 @@
 """The search stage: the best plans for a scenario, and what became of the others."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -179,11 +180,11 @@ def _fallen(trials: Trials, shown: list[Line]) -> Iterator[dict[str, Any]]:
     ruled_out = np.setdiff1d(np.arange(len(trials.plans)), [*left, *lines])
     yield row("too slow, by the bound on time", trials.plans[ruled_out])
     yield row("not tried, for want of time", trials.plans[left])
-    dropped = {at: line for at, line in lines.items() if line not in shown}
-    for reason, is_meant in [
-        ("refused by the simulation", lambda line: line["reason"]),
-        ("too large, in simulation", lambda line: not (line["reason"] or line["fits"])),
-        ("slower, in simulation", lambda line: line["fits"]),
-    ]:
-        rows = np.array([at for at, line in dropped.items() if is_meant(line)], int)
-        yield row(reason, trials.plans[rows])
+    fates: dict[str, list[int]] = defaultdict(list)
+    for at, line in lines.items():
+        fate = (
+            "refused" if line["reason"] else "slower" if line["fits"] else "too large"
+        )
+        fates[fate] += [at] * (line not in shown)
+    for fate, rows in fates.items():
+        yield row(f"{fate}, in simulation", trials.plans[np.array(rows, int)])

@@ -79,8 +79,8 @@ class Screener:
             ]
             for (_, _, zero), (modules, _) in zip(variants, layers, strict=True):
                 if zero not in states:
-                    state = DataParallel(Operators(space.run(run, zero=zero), degrees))
-                    states[zero] = parts.state_costs(state, modules, prices)
+                    own = DataParallel(Operators(space.run(run, zero=zero), degrees))
+                    states[zero] = parts.state_costs(own, modules, prices)
             costs = np.array([each for _, each in layers])
             state = np.array([states[zero] for _, _, zero in variants])
             zero = np.array([zero for _, _, zero in variants])
@@ -210,13 +210,13 @@ def _least_s(
     # The embedding is the first to be needed, and the last to be done.
     first_s, last_s = (state[name][:, :1, None] for name in ("gather_s", "sum_s"))
     lead_s, trail_s = over(layouts.lead, forward_s), over(layouts.trail, backward_s)
+    is_split = (layouts.trail.sum(axis=(1, 2)) == 0) & (degrees.pp > 1)
     if plan.overlap_dp:
         gather_s -= layouts.window * over(layouts.pace, forward_s)
         sum_s -= layouts.window * over(layouts.pace, backward_s)
         is_open = ~layouts.is_staggered[:, None]
-        comes_back = layouts.trail.any(axis=(1, 2))[:, None] | (degrees.pp == 1)
         ends_s = np.maximum(lead_s + first_s * is_open, gather_s * is_open)
-        ends_s += np.maximum(trail_s + last_s * comes_back, sum_s)
+        ends_s += np.maximum(trail_s + last_s * ~is_split[:, None], sum_s)
     else:
         ends_s = lead_s + np.maximum(trail_s, sum_s) + gather_s
     lag = straggling(run.processor.speed_spread, degrees.ranks // degrees.pp)
@@ -227,7 +227,6 @@ def _least_s(
         + update_s
     )
     # Nor is it shorter than the last micro-batch's way there and back.
-    is_split = ~layouts.trail.any(axis=(1, 2)) & (degrees.pp > 1)
     way_s = (forward_s + backward_s) @ layouts.chunks.T - deferrable_s[
         1
     ] @ layouts.chunks.T * is_split

@@ -33,13 +33,13 @@ class Settings(BaseModel):
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        checked = {}
+        checked, fields = {}, _choices_by_field(cls)
         for key, value in given.items():
-            if key not in cls.model_fields:
+            if key not in fields:
                 hint = suggest(str(key), cls.model_fields)
                 raise ValueError(f"unknown key {key!r}; {hint}")
             if value is not None:  # An empty value asks for the default.
-                choices = _choices(cls.model_fields[key].annotation)
+                choices = fields[key]
                 checked[key] = _as_choice(key, value, choices) if choices else value
         return checked
 
@@ -47,6 +47,13 @@ class Settings(BaseModel):
         """Refuse any of these keys that the user gave, since it would do nothing."""
         if given := sorted(self.model_fields_set.intersection(keys)):
             raise ValueError(f"{section}{given[0]} has no effect {reason}; remove it")
+
+
+@cache
+def _choices_by_field(kind: type[Settings]) -> dict[str, tuple[Any, ...]]:
+    return {
+        name: _choices(field.annotation) for name, field in kind.model_fields.items()
+    }
 
 
 def _choices(annotation: Any) -> tuple[Any, ...]:
@@ -68,7 +75,7 @@ def _as_choice(key: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def _plain(word: Any) -> str:
-    return "".join(letter for letter in str(word).casefold() if letter not in " -_")
+    return str(word).casefold().replace(" ", "").replace("-", "").replace("_", "")
 
 
 class Preset(Settings):

@@ -1,5 +1,6 @@
 """One thing to simulate: a study's settings, after its sweep and cases."""
 
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -118,7 +119,7 @@ class Scenario(Task):
             raise ValueError("jobs never meet at analytical fidelity; use fluid")
         return self
 
-    @property
+    @cached_property
     def every_job(self) -> tuple[Job, ...]:
         own = {name: getattr(self, name) for name in Task.model_fields}
         return self.jobs or (Job.model_construct(name="main", **own),)
