@@ -1,6 +1,7 @@
 """Decorators for the functions that numba compiles."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
@@ -32,4 +33,8 @@ def kernel(function: Function) -> Function:
     to carry a digest of all that the function's module imports.
     """
     function.__qualname__ += "_" + code_digest(function.__module__)
-    return numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True)
+    # With no folder that it may write, numba refuses to cache, but can still compile.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled

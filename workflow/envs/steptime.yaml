@@ -1,4 +1,4 @@
-# For --sdm conda: what the jobs import. They take steptime from beside the Snakefile.
+# For --sdm conda: steptime's dependencies. Jobs borrow steptime itself from Snakemake.
 channels:
   - conda-forge
   - nodefaults
@@ -8,11 +8,18 @@ dependencies:
   - pip:
       - altair>=6
       - jinja2>=3.1
+      - msgspec>=0.23.0
       - numba>=0.68
-      - onnx>=1.24
+      - numpy>=2.2
+      - onnx>=1.24.0
       - polars>=2.2
+      - protobuf>=7.37.1
       - pyarrow>=27
       - pydantic>=2.14
+      - rich>=14
       - ruamel-yaml>=0.18
       - scipy>=1.15
+      - snakemake-executor-plugin-slurm>=2.8
+      - snakemake[reports]>=9.27
+      - typer>=0.16
       - vl-convert-python>=1.9

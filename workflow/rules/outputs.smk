@@ -12,7 +12,12 @@ rule aggregate:
         manifests=lambda wildcards: JOBS.before(f"study {wildcards.study}"),
     output:
         database="results/.work/outputs/{study}/results.sqlite",
-        summary="results/.work/outputs/{study}/summary.csv",
+        summary=report(
+            "results/.work/outputs/{study}/summary.csv",
+            caption="../report/summary.rst",
+            category="{study}",
+            labels={"result": "summary"},
+        ),
     log:
         "results/.work/logs/aggregate/{study}.log",
     conda:
@@ -51,8 +56,19 @@ rule report:
     input:
         database="results/.work/outputs/{study}/results.sqlite",
     output:
-        page="results/.work/outputs/{study}/report.html",
-        figures=directory("results/.work/outputs/{study}/figures"),
+        page=report(
+            "results/.work/outputs/{study}/report.html",
+            caption="../report/page.rst",
+            category="{study}",
+            labels={"result": "report"},
+        ),
+        figures=report(
+            directory("results/.work/outputs/{study}/figures"),
+            patterns=["{figure}.svg"],
+            caption="../report/figure.rst",
+            category="{study}",
+            labels={"result": "figure {figure}"},
+        ),
     log:
         "results/.work/logs/report/{study}.log",
     conda:

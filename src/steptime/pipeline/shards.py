@@ -33,7 +33,7 @@ from steptime.pipeline.records import (
     save,
 )
 from steptime.pipeline.store import Store
-from steptime.sources import SOURCE_ROOT, code_digest, digest
+from steptime.sources import code_digest, digest
 
 # In order. Each of these has a rule, and the jobs of the outputs compute the rest.
 SHARDED = ["topology", "groups", "program", "flows", "simulate", "metrics"]
@@ -162,11 +162,3 @@ def runtime_minutes(wildcards: Any, input: Any, attempt: int) -> int:
 @cache
 def _cost_of(work_file: str) -> Cost:
     return load(work_file, Priced).cost
-
-
-def python(in_conda: bool) -> list[str]:
-    """The command that starts a job. A conda environment has all but steptime itself."""
-    start = (
-        ["env", f"PYTHONPATH={SOURCE_ROOT}", "python"] if in_conda else [sys.executable]
-    )
-    return [*start, "-m", "steptime.pipeline.jobs"]
