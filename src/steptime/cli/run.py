@@ -60,7 +60,9 @@ def _with_shipped_profiles(options: list[str]) -> list[str]:
     words = [
         word
         for option in options
-        for word in (option.split("=", 1) if option.startswith("--profile=") else [option])
+        for word in (
+            option.split("=", 1) if option.startswith("--profile=") else [option]
+        )
     ]
     shipped = {path.name: path for path in (PROJECT / "profiles").iterdir()}
     for at, (flag, name) in enumerate(pairwise(words), start=1):
