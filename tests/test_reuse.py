@@ -57,8 +57,8 @@ def test_snakemake_s_report_has_the_results_and_their_captions(importer):
     with zipfile.ZipFile(importer / "all.zip") as archive:
         page = archive.read("all/report.html").decode()
         held = {Path(name).name for name in archive.namelist()}
-    figures = {path.name for path in (importer / "results/study/figures").iterdir()}
-    assert {"summary.csv", *figures} <= held
+    figures = {path.name for path in importer.glob("results/study/figures/*.svg")}
+    assert figures and {"summary.csv", *figures} <= held
     assert "One row for each scenario" in page and "where the time of the best" in page
     assert page.count("It is drawn from") == len(figures)
 

@@ -47,7 +47,9 @@ QUANTITIES = {
     if isinstance(part, BeforeValidator)
 }
 # The key whose value may stand for the whole mapping.
-SHORT_FORMS: dict[type, str] = dict.fromkeys([Fabric, Placement, PlanSearch, Sharding], "kind")
+SHORT_FORMS: dict[type, str] = dict.fromkeys(
+    [Fabric, Placement, PlanSearch, Sharding], "kind"
+)
 SHORT_FORMS |= {Fusion: "algorithm"}
 
 
