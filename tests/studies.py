@@ -7,7 +7,7 @@ import polars as pl
 from typer.testing import CliRunner
 
 from steptime.cli.main import app
-from steptime.pipeline.local import run_study
+from steptime.pipeline.local import run_study, run_variants
 from steptime.study.base import merged
 
 TINY_MODEL = {"layers": 8, "hidden": 1024, "heads": 8, "vocab": 8192}
@@ -63,7 +63,9 @@ def run(study, folder=Path()):
 
 
 def summary(study, folder=Path()):
-    return run(study, folder)["summary"].row(0, named=True)
+    return next(run_variants(study, [{}], folder, "metrics"))["summary"].row(
+        0, named=True
+    )
 
 
 def step_s(study, folder=Path()):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from studies import collective, run
+from studies import NVLINK, ideal, run
 
 from steptime.collectives import algorithms
 from steptime.collectives.catalogue import ALGORITHMS, Request
@@ -112,15 +112,34 @@ def test_rings_load_a_mesh_evenly(members):
     assert hops[hops > 0].tolist() == [2] * (members * (members - 1))
 
 
-def test_the_algorithm_in_the_docs_works(monkeypatch):
+@pytest.fixture
+def star(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "collectives.md").read_text()
-    monkeypatch.setitem(ALGORITHMS, ("star", "all_reduce"), None)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
 
-    check(
-        algorithms.build(shape_of([3, 2]), "star", Request("all_reduce")),
-        "all_reduce",
-        5,
-    )
-    tables = run(collective("all_reduce", 2**20, 8, collectives={"algorithm": "star"}))
-    assert tables["collective_metrics"]["algorithm"].item() == "star"
+    def run_with(old="", new="", algorithm="star"):
+        (tmp_path / "star.py").write_text(source.replace(old, new))
+        tuning = {"plugin": "star.py", "algorithm": algorithm}
+        return run(ideal("all_reduce", 2**20, 8, collectives=tuning), tmp_path)
+
+    return run_with
+
+
+def test_the_algorithm_in_the_docs_runs_only_where_it_is_named(star):
+    assert star()["summary"]["step_time_s"][0] == pytest.approx(2 * 7 * 2**20 / NVLINK)
+    assert star(algorithm="auto")["collective_metrics"]["algorithm"][0] != "star"
+    assert ("star", "all_reduce") not in ALGORITHMS
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (", reducing_steps=1", "", "the algorithm is wrong"),
+        ("np.arange", "np.arrange", "line 10: AttributeError"),
+        ('"star"', '"ring"', "built in"),
+        ("@algorithm", "# ", "has no algorithm"),
+    ],
+)
+def test_a_faulty_plugin_is_refused(star, old, new, words):
+    with pytest.raises(ValueError, match=words):
+        star(old, new)

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from studies import IDEAL, merged, run, summary, training
 
-from steptime.workload.schedules import SCHEDULES, Pipeline
+from steptime.schedules import SCHEDULES, Pipeline
 
 F, B, W = 10, 12, 7
 

@@ -8,6 +8,7 @@ import numpy as np
 from steptime.collectives import direct, nvls, rings, trees  # noqa: F401
 from steptime.collectives.catalogue import ALGORITHMS, Request
 from steptime.collectives.graph import FlowGraph, Shape
+from steptime.collectives.plugins import plugged_in
 from steptime.errors import InputError, suggest
 from steptime.study.simulation import Collectives
 
@@ -34,7 +35,8 @@ def build(shape: Shape, name: str, request: Request) -> FlowGraph:
 
 
 def check_names(settings: Collectives) -> None:
-    names = ["auto", *dict.fromkeys(name for name, _ in ALGORITHMS)]
+    with plugged_in(settings.plugin):
+        names = ["auto", *dict.fromkeys(name for name, _ in ALGORITHMS)]
     for forced in (settings, *settings.rules):
         if forced.algorithm not in names:
             hint = suggest(forced.algorithm, names)

@@ -29,6 +29,7 @@ class Algorithm(NamedTuple):
     protocols: tuple[str, ...]
     is_pipelined: bool
     needs: tuple[Need, ...]
+    is_asked_for: bool = False  # It runs only where a study names it.
 
     def lacks(self, shape: Shape) -> str | None:
         return next((need.what for need in self.needs if not need.is_met(shape)), None)

@@ -12,6 +12,7 @@ from steptime.collectives.calls import match_calls, parties_of_calls
 from steptime.collectives.catalogue import ALGORITHMS
 from steptime.collectives.graph import FLOW, PARENT, FlowGraph, Shape, check_connections
 from steptime.collectives.nccl import NcclTuner
+from steptime.collectives.plugins import plugged_in
 from steptime.collectives.simai import SimaiTuner
 from steptime.parallel.groups import regroup
 from steptime.study.hardware import IntraNode
@@ -21,6 +22,11 @@ from steptime.vocabulary import Collective
 
 
 def build_flows(settings: FlowsSettings, tables: Tables) -> Tables:
+    with plugged_in(settings.collectives.plugin):
+        return _build_flows(settings, tables)
+
+
+def _build_flows(settings: FlowsSettings, tables: Tables) -> Tables:
     regrouped = regroup(tables)
     tables = tables | regrouped
     calls, op_calls = match_calls(tables)

@@ -46,6 +46,10 @@ class NcclTuner:
             for protocol in algorithm.protocols
         ]
         names = self._forced(shape, call, "algorithm", [name for name, _ in options])
+        if len(set(names)) > 1:
+            names = [
+                n for n in names if not ALGORITHMS[n, call.collective].is_asked_for
+            ]
         options = [option for option in options if option[0] in names]
         protocols = self._forced(shape, call, "protocol", [each for _, each in options])
         options = [option for option in options if option[1] in protocols]

@@ -114,7 +114,7 @@ def _mends(dimension: str, run: TransformerRun) -> Iterator[Change]:
         yield "parallel.ep_comm", "deepep"
     if dimension == "pp":
         yield "parallel.vpp", 2 * plan.vpp
-        if plan.schedule in ("gpipe", "1f1b"):
+        if not plan.traits.defers_weights:
             yield "parallel.schedule", "zb-h1"
         if run.training.global_batch and run.training.micro_batch > 1:
             yield "training.micro_batch", 1

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from steptime.arrays import Array
+from steptime.schedules import SCHEDULES, Pipeline
 from steptime.search.parts import KINDS, kind_of
 from steptime.search.space import Layout, Space
 from steptime.study.stages import Degrees, TransformerRun
 from steptime.workload.pipelining import posts_early
-from steptime.workload.schedules import SCHEDULES, Pipeline, dualpipe
 from steptime.workload.transformer_plan import pipeline_of, split_layers
 
 
@@ -57,7 +57,7 @@ def layouts_of(space: Space, run: TransformerRun, degrees: Degrees) -> Layouts |
         zip(listed, pipelines, chunks, strict=True)
     ):
         # Where one stage has both ends of the model, they may share their weights.
-        is_shared = layout.schedule == "zb-v" and space.model.tied_embeddings
+        is_shared = SCHEDULES[layout.schedule].is_folded and space.model.tied_embeddings
         weighed = made * (np.arange(KINDS) < KINDS - is_shared)
         fields.append(
             _stages(layout.schedule, pipeline, np.eye(len(made))[make], weighed)
@@ -82,9 +82,9 @@ def _stages(
 ) -> tuple[Array | bool, ...]:
     """One layout's fields, from `chunks` to `is_staggered`. `make` is chunk × make."""
     stages, chunks, micro_batches = pipeline
-    stage, is_mirrored = np.arange(stages), schedule == "dualpipe"
-    is_staggered = SCHEDULES[schedule].is_staggered
-    if is_mirrored or schedule == "zb-v":
+    stage, traits = np.arange(stages), SCHEDULES[schedule]
+    is_mirrored, is_staggered = traits.is_mirrored, traits.is_staggered
+    if is_mirrored or traits.is_folded:
         owned = make[:stages] + make[::-1][:stages]
     else:
         owned = make.reshape(-1, stages, make.shape[1]).sum(axis=0)
@@ -93,7 +93,7 @@ def _stages(
         nearer = (np.cumsum(make[::-1], axis=0) - make[::-1])[::-1]
         lead = np.where((2 * stage < stages)[:, np.newaxis], lead, nearer)
     # Other schedules put weight gradients off, to work on while the last ones travel.
-    comes_back = schedule in ("gpipe", "1f1b")
+    comes_back = not traits.defers_weights
     waits = (stage > 0) * 1 + (stage < stages - 1)
     rounds = chunks // stages
     window = min(stages, micro_batches) * (rounds - 1) / rounds + 1 / rounds
@@ -106,7 +106,7 @@ def _stages(
         lead.sum(axis=1) * (1 + comes_back),
         waits * (not posts_early(schedule, pipeline)),
         np.full(stages, window if comes_back else min(2 * stages, micro_batches)),
-        np.array([_woven(pipeline, each) for each in stage])
+        np.array([_woven(schedule, pipeline, each) for each in stage])
         if is_mirrored
         else 0.0 * stage,
         is_mirrored,
@@ -115,9 +115,11 @@ def _stages(
 
 
 @cache
-def _woven(pipeline: Pipeline, stage: int) -> float:
+def _woven(schedule: str, pipeline: Pipeline, stage: int) -> float:
     """Past two micro-batches for each stage, all further passes are in pairs."""
-    order = dualpipe(pipeline._replace(micro_batches=2 * pipeline.stages), stage)
+    order = SCHEDULES[schedule].order(
+        pipeline._replace(micro_batches=2 * pipeline.stages), stage
+    )
     unpaired = 2 * pipeline.stages - sum(work.is_paired for work in order)
     return 1 - unpaired / pipeline.micro_batches
 

@@ -119,9 +119,7 @@ class Screener:
             modules = parts.by_kind(ops.model, model_layers(ops, self._built[blocks]))
             self._layers[key] = (
                 modules,
-                parts.layer_costs(
-                    ops, modules, prices, "dualpipe" in self.space.values["schedule"]
-                ),
+                parts.layer_costs(ops, modules, prices, self.space.may_pair),
             )
         return self._layers[key]
 

@@ -11,6 +11,7 @@ from steptime.cluster.interconnect import interconnect_of
 from steptime.cluster.survey import survey
 from steptime.errors import InvalidScenario
 from steptime.parallel.degrees import fit_degrees
+from steptime.schedules import SCHEDULES
 from steptime.study.conditions import Placement
 from steptime.study.gpus import Processor
 from steptime.study.hardware import Network
@@ -22,8 +23,6 @@ from steptime.workload.transformer_plan import pipeline_of, split_layers
 
 # Unless the study says otherwise. Tokens are those of a micro-batch, and of a CP shard.
 MOST_TOKENS, LEAST_TOKENS, MOST_CHUNKS = 2**15, 2048, 8
-# GPipe is left out: it is never faster than 1F1B, and never smaller.
-SCHEDULES = ["1f1b", "zb-h1", "zb-h2", "zb-v", "dualpipe"]
 
 
 class Layout(NamedTuple):
@@ -66,6 +65,9 @@ class Space:
             interconnect=self.network,
         )
         self.values = {key: self._values(key) for key in SEARCHED}
+        self.may_pair = any(
+            SCHEDULES[name].is_mirrored for name in self.values["schedule"]
+        )
 
     def is_free(self, key: str) -> bool:
         section = getattr(self.scenario, SEARCHED.get(key, "parallel"))
@@ -82,7 +84,8 @@ class Space:
             "ep": _divisors(math.gcd(model.experts or 1, self.gpus), self.gpus),
             "etp": [None, 1] if model.experts else [None],
             "vpp": list(range(1, MOST_CHUNKS + 1)),
-            "schedule": SCHEDULES,
+            # GPipe is never faster than 1F1B, and never smaller.
+            "schedule": [name for name in SCHEDULES if name != "gpipe"],
             "zero": [0, 1, 2, 3],
             "overlap_tp": [
                 training.stack.transformer_engine
@@ -127,7 +130,7 @@ class Space:
         if degrees.pp == 1:  # There is then nothing to choose.
             schedules, vpps = schedules[:1], vpps[:1]
         for schedule, vpp in itertools.product(schedules, vpps):
-            if schedule not in ("1f1b", "gpipe") and vpp > min(vpps):
+            if SCHEDULES[schedule].chunks_per_stage and vpp > min(vpps):
                 continue
             layout = Layout(schedule, vpp, given)
             if chunks := self.count_chunks(self.run(run, **layout._asdict()), degrees):

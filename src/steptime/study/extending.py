@@ -10,7 +10,7 @@ from steptime.study.sweeps import GRID_KEYS, PRESET_KEYS, with_value
 
 # Keys whose text is a path. That of a preset's key is one only if it names a file.
 PATH_KEYS = {"simai", "simai_topology", "links", "table", "bus_bandwidth"}
-PATH_KEYS |= {"chakra", "profile", "onnx", "cases"}
+PATH_KEYS |= {"chakra", "profile", "onnx", "cases", "plugin"}
 FILE_SUFFIXES = (".yaml", ".yml", ".json", ".gz")
 
 

@@ -45,11 +45,12 @@ class Collectives(Forced):
     pxn: bool | None = None
     nvls: bool | None = None
     send_latency: Duration | None = None
+    plugin: InputFile | None = None  # Python that adds algorithms
 
     @model_validator(mode="after")
     def _check_tuning(self) -> Self:
         if self.tuning == "simai":
-            unused = [*self.forced, *(["rules"] if self.rules else [])]
+            unused = [*self.forced, *(["rules"] if self.rules else []), "plugin"]
             self.refuse_keys(unused, "under SimAI's tuning")
         else:
             self.refuse_keys(["send_latency"], "unless tuning is simai")

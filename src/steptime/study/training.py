@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from steptime.errors import InvalidScenario
+from steptime.schedules import SCHEDULES, Schedule, ScheduleName
 from steptime.study.base import (
     Count,
     Fraction,
@@ -140,7 +141,7 @@ class Parallel(Settings):
     etp: Count | None = None  # tp
     vpp: Count = 1
     layers_per_chunk: tuple[Index, ...] | None = None
-    schedule: Literal["1f1b", "gpipe", "zb-h1", "zb-h2", "zb-v", "dualpipe"] = "1f1b"
+    schedule: ScheduleName = "1f1b"
     cp_comm: Literal["ring", "all_to_all"] = "ring"
     ep_comm: Literal["all_to_all", "deepep"] = "deepep"
     zero: Literal[0, 1, 2, 3] = 1
@@ -151,6 +152,10 @@ class Parallel(Settings):
     sequence_parallel: bool = True
     overlap_tp: bool = False
     overlap_dp: bool = True
+
+    @property
+    def traits(self) -> Schedule:
+        return SCHEDULES[self.schedule]
 
     def check_fusion(self) -> None:
         """Once the stack's defaults are in."""

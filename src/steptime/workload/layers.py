@@ -27,7 +27,7 @@ def model_layers(ops: Operators, built: Built | None = None) -> dict[int, Module
         _further_token(ops, kinds[each], built) for each in sparse[model.layers :]
     ]
     head = in_sequence(_once(_head, ops, built), *further)
-    if model.tied_embeddings and (ops.degrees.pp == 1 or ops.plan.schedule == "zb-v"):
+    if model.tied_embeddings and (ops.degrees.pp == 1 or ops.plan.traits.is_folded):
         head = head._replace(parameters=head.parameters - _vocabulary(ops))
     return {EMBEDDING: _once(_embedding, ops, built), **layers, model.layers: head}
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from steptime.arrays import Array, bounds
+from steptime.schedules import SCHEDULES, Pipeline, Work
 from steptime.workload.builder import Mode, Op, Program, check_ops, wait
-from steptime.workload.schedules import SCHEDULES, Pipeline, Work
 
 NOWHERE = -1
 WAYS = {"forward": 0, "backward": 1, "input_grad": 1, "weight_grad": 2}
@@ -18,7 +18,7 @@ RECEIVE, WAIT, EARLY, WORK, SEND = range(0, 10, 2)
 
 def posts_early(schedule: str, pipeline: Pipeline) -> bool:
     """As in Megatron, all but the plainest schedules post a receive one pass early."""
-    return pipeline.chunks > pipeline.stages or schedule not in ("gpipe", "1f1b")
+    return pipeline.chunks > pipeline.stages or SCHEDULES[schedule].defers_weights
 
 
 class Pipeliner:

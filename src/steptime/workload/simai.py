@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from steptime.arrays import Array
+from steptime.schedules import Pipeline, Work
 from steptime.study.stages import Degrees, SimaiRun
 from steptime.vocabulary import Dimension
 from steptime.workload.builder import Mode, Op, Program
 from steptime.workload.pipelining import Pipeliner
-from steptime.workload.schedules import Pipeline, Work
 from steptime.workload.simai_file import SimaiFile, read_simai_workload
 from steptime.workload.simai_plan import chunk_rows, micro_batch_rows
 

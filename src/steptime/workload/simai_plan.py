@@ -60,7 +60,7 @@ def plan_of(
             f"parallel.vpp: is {plan.vpp}, but a micro-batch of {file.path} has only "
             f"{len(micro_batches[0])} rows; lower it"
         )
-    if plan.schedule not in ("1f1b", "gpipe"):
+    if plan.traits.defers_weights:
         raise InvalidScenario(
             f"parallel.schedule: {plan.schedule} needs a model; use 1f1b or gpipe"
         )

@@ -5,6 +5,7 @@ from functools import cache
 
 from steptime.arrays import Array
 from steptime.parallel.groups import communicators
+from steptime.schedules import Work
 from steptime.study.stages import Degrees, TransformerRun
 from steptime.workload.builder import Mode, Op, Program, wait
 from steptime.workload.data_parallel import DataParallel, Layers
@@ -14,7 +15,6 @@ from steptime.workload.layers import EMBEDDING, model_layers
 from steptime.workload.modules import compute_s, pass_of, woven
 from steptime.workload.operators import Operators
 from steptime.workload.pipelining import Pipeliner
-from steptime.workload.schedules import SCHEDULES, Work
 from steptime.workload.transformer_plan import pipeline_of, split_layers
 
 
@@ -32,7 +32,7 @@ class TransformerStep:
             {number: self.layers[number] for number in numbers}
             for numbers in split_layers(run, self.pipeline.chunks)
         ]
-        self.is_staggered = SCHEDULES[self.plan.schedule].is_staggered
+        self.is_staggered = self.plan.traits.is_staggered
 
     def figures(self) -> dict[str, float]:
         """The step's row of the work table."""
@@ -163,7 +163,7 @@ class TransformerStep:
             self.ops.kernels.gpu.speed_spread, self.degrees.ranks // self.degrees.pp
         )
         lag_s = lag * compute_s(passes) * self.pipeline.micro_batches
-        if self.plan.schedule == "dualpipe":
+        if self.plan.traits.is_mirrored:
             lag_s /= 2
         yield wait("gradients")
         yield Op(
@@ -181,7 +181,7 @@ class TransformerStep:
         """Add up the gradients of weights that another stage holds too."""
         model, width = self.ops.model, self.state.gradient_bytes
         ends = {EMBEDDING, model.layers} & layers.keys()
-        if self.plan.schedule == "dualpipe":
+        if self.plan.traits.is_mirrored:
             owned = self.state.owned(list(layers.values()))
             yield _between_stages("mirrored_weights", "mirror", owned * width)
         elif model.tied_embeddings and len(ends) == 1:

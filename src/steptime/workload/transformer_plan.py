@@ -3,10 +3,10 @@
 import itertools
 
 from steptime.errors import InvalidScenario
+from steptime.schedules import Pipeline
 from steptime.study.stages import Degrees, TransformerRun
 from steptime.workload.architecture import architecture_of
 from steptime.workload.builder import check_ops
-from steptime.workload.schedules import Pipeline
 
 Problems = list[tuple[object, str]]  # each a condition, and what to say if it is true
 
@@ -20,7 +20,7 @@ def count_micro_batches(run: TransformerRun, degrees: Degrees) -> int:
 def pipeline_of(run: TransformerRun, degrees: Degrees) -> Pipeline:
     """Check the plan against the model and the batch."""
     plan = run.parallel
-    chunks = degrees.pp * (2 if plan.schedule == "zb-v" else plan.vpp)
+    chunks = degrees.pp * (plan.traits.chunks_per_stage or plan.vpp)
     pipeline = Pipeline(degrees.pp, chunks, count_micro_batches(run, degrees))
     for found, message in [
         *_sharding_problems(run, degrees),
@@ -110,10 +110,9 @@ def _pipeline_problems(run: TransformerRun, pipeline: Pipeline) -> Problems:
         pipeline,
     )
     given = plan.layers_per_chunk
-    most_chunks = {"zb-h1": 1, "zb-h2": 1, "dualpipe": 1, "zb-v": 2}.get(plan.schedule)
     return [
         (
-            plan.vpp > (most_chunks or plan.vpp),
+            plan.vpp > (plan.traits.chunks_per_stage or plan.vpp),
             f"parallel.vpp: {plan.schedule} sets its own chunks; leave vpp out",
         ),
         (
@@ -127,9 +126,9 @@ def _pipeline_problems(run: TransformerRun, pipeline: Pipeline) -> Problems:
             "of which only the first and last may be 0",
         ),
         (
-            plan.schedule == "dualpipe"
+            plan.traits.is_mirrored
             and (stages % 2 or micro_batches % 2 or micro_batches < 2 * stages),
-            "parallel.schedule: dualpipe needs an even pp, and an even number of "
+            f"parallel.schedule: {plan.schedule} needs an even pp, and an even number of "
             f"micro-batches that is at least twice that, not {stages} and {micro_batches}",
         ),
     ]

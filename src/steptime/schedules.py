@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 Direction = Literal["forward", "backward", "input_grad", "weight_grad"]
 # In the papers' notation, B is the half of a backward pass that the next stage needs.
@@ -160,15 +160,23 @@ def _spelt(words: str, lanes: list[tuple[int, range]]) -> Iterator[Work]:
 
 class Schedule(NamedTuple):
     order: Callable[[Pipeline, int], list[Work]]
+    chunks_per_stage: int | None = None  # if `vpp` does not choose
+    defers_weights: bool = False  # It splits backward passes in two.
     # Stages start their next step without waiting for the others to end this one.
     is_staggered: bool = False
+    is_folded: bool = False  # The first stage also has the model's last chunk.
+    is_mirrored: bool = False  # A second copy of the model runs the other way.
 
 
 SCHEDULES = {
-    "gpipe": Schedule(gpipe),
     "1f1b": Schedule(one_forward_one_backward),
-    "zb-h1": Schedule(zb_h1),
-    "zb-h2": Schedule(zb_h2, is_staggered=True),
-    "zb-v": Schedule(zb_v, is_staggered=True),
-    "dualpipe": Schedule(dualpipe),
+    "gpipe": Schedule(gpipe),
+    "zb-h1": Schedule(zb_h1, 1, defers_weights=True),
+    "zb-h2": Schedule(zb_h2, 1, defers_weights=True, is_staggered=True),
+    "zb-v": Schedule(zb_v, 2, defers_weights=True, is_staggered=True, is_folded=True),
+    "dualpipe": Schedule(dualpipe, 1, defers_weights=True, is_mirrored=True),
 }
+if TYPE_CHECKING:
+    ScheduleName = str
+else:
+    ScheduleName = Literal[tuple(SCHEDULES)]
