@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -17,6 +18,24 @@ SMALL = ["--set", "cluster.gpus=64", "--set", "training.global_batch=16"]
 # Root may write anywhere, so only a mount makes a folder read-only.
 READ_ONLY = ["unshare", "--mount", "sh", "-ec"]
 READ_ONLY += ['mount --bind -o ro "$0" "$0"; exec "$@"']
+# Runs the workflow, cancels one of its first jobs, and lists them all at the end.
+WATCHED = """
+"$@" &
+for _ in $(seq 600); do
+    job=$(squeue --noheader --format "%i %k" | awk '/rule_topology/ {print $1; exit}')
+    [ -n "$job" ] && scancel "$job" && break
+    sleep 0.1
+done
+wait $! && squeue --states all --noheader --format "job %k %T %C %m %l"
+"""
+
+
+class Job(NamedTuple):
+    name: str
+    state: str
+    cpus: int
+    memory_mb: int
+    time_minutes: int
 
 
 def call(*command, **options):
@@ -90,17 +109,29 @@ def test_one_job_compiles_for_all(local):
     assert compilers == ["compile_kernels.log"]
 
 
-def test_slurm_gives_the_local_tables(wheel, local, tmp_path):
-    folder = tmp_path / "on a cluster"
-    folder.mkdir()
-    then_list_jobs = '"$@" && squeue --states all --noheader --format "job %T %C %m %l"'
+@pytest.fixture(scope="module")
+def cluster(wheel, local, tmp_path_factory):
+    """The folder of a run on Slurm, and each job's state, CPUs, memory and time."""
+    folder = tmp_path_factory.mktemp("on a cluster")
     listing = wheel.steptime(
         folder,
         *("run", local / "study.yaml", "--profile", "slurm"),
-        under=[ROOT / "tests/with-slurm", "sh", "-c", then_list_jobs, "sh"],
+        under=[ROOT / "tests/with-slurm", "sh", "-c", WATCHED, "sh"],
     )
+    jobs = re.findall(r"^job (\S+) (\w+) (\d+) (\d+)M (\d+):00$", listing, re.M)
+    return folder, [Job(name, state, *map(int, rest)) for name, state, *rest in jobs]
+
+
+def test_slurm_gives_the_local_tables(cluster, local):
+    folder, jobs = cluster
     assert has_report(folder) and tables(folder) == tables(local)
-    jobs = re.findall(r"^job (\w+) (\d+) (\S+) (\S+)$", listing, re.M)
-    states, cpus, memories, times = map(set, zip(*jobs, strict=True))
-    assert (states, cpus) == ({"COMPLETED"}, {"1"})
-    assert len(memories) > 3 and "UNLIMITED" not in times
+    assert {job.cpus for job in jobs} == {1}
+    assert len({job.memory_mb for job in jobs}) > 3
+
+
+def test_a_lost_job_is_submitted_again_and_asks_for_more(cluster):
+    _, jobs = cluster
+    (lost,) = [job for job in jobs if job.state != "COMPLETED"]
+    (again,) = [job for job in jobs if job.name == lost.name and job != lost]
+    assert again.memory_mb == pytest.approx(2 * lost.memory_mb, abs=1)
+    assert again.time_minutes > 2 * lost.time_minutes

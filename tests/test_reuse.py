@@ -1,5 +1,6 @@
 """The workflow in Snakemake's ecosystem: as a module, in its reports, and in conda."""
 
+import os
 import re
 import sqlite3
 import subprocess
@@ -61,6 +62,39 @@ def test_snakemake_s_report_has_the_results_and_their_captions(importer):
     assert figures and {"summary.csv", *figures} <= held
     assert "One row for each scenario" in page and "where the time of the best" in page
     assert page.count("It is drawn from") == len(figures)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_job_s_pools_have_the_threads_that_it_was_given(threads):
+    code = (
+        "import runpy; runpy.run_module('steptime.pipeline.jobs', run_name='__main__'); "
+        "import numba, polars; "
+        "print(polars.thread_pool_size(), numba.config.NUMBA_NUM_THREADS)"
+    )
+    sizes = subprocess.check_output(
+        [sys.executable, "-c", code, "compile", str(threads)],
+        env=os.environ | {"POLARS_MAX_THREADS": "8"},
+    )
+    assert list(map(int, sizes.split())) == [threads, threads]
+
+
+def test_a_profile_of_the_user_s_own_comes_before_the_package_s(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    write(tmp_path / "study.yaml", training(8))
+    command = [sys.executable, "-m", "steptime", "run", "study.yaml", "--dry-run"]
+    command += ["--profile=default"]
+
+    def used():
+        said = subprocess.run(
+            command, capture_output=True, text=True, check=True
+        ).stderr
+        return re.search(r"Using profiles? (.*?) and", said)[1]
+
+    assert used() == str(ROOT / "profiles" / "default")
+    (tmp_path / "snakemake" / "default").mkdir(parents=True)
+    (tmp_path / "snakemake" / "default" / "config.yaml").write_text("cores: 1")
+    assert used() == "default"
 
 
 @pytest.mark.parametrize("snakefile", ["Snakefile", "workflow/Snakefile"])
