@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
-from studies import run, training
+from studies import training
+
+from steptime.pipeline.local import run_lines
+from steptime.pipeline.planning import plan_scenarios
+from steptime.study.reader import expand_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md")]
@@ -24,7 +28,11 @@ def test_an_example_runs(text):
     example = YAML(typ="safe").load(text)
     is_whole = "workload" in example or "jobs" in example
     rest = training(64, parallel={"zero": 0})
-    assert run(example if is_whole else rest | example)["summary"]["step_time_s"][0] > 0
+    study = example if is_whole else rest | example
+    (first, _), *_ = run_lines(
+        plan_scenarios("s", expand_study("s", study, Path(), {})[:1])
+    )
+    assert first["step_time_s"] > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -133,7 +133,9 @@ def test_any_rank_can_be_drawn(faults, tmp_path):
 
     whole = run(study | {"simulation": {"fold": False}})["spans"].filter(rank=27)
     assert {event["pid"] for event in events} == {27}
-    starts_us = [event["ts"] for event in events if event["ph"] == "X"]
+    starts_us = [
+        event["ts"] for event in events if event["ph"] == "X" and event["cat"] != "step"
+    ]
     assert starts_us == pytest.approx((whole["start_s"] * 1e6).to_list(), abs=1e-3)
     assert tables["outcomes"].select(pl.sum("weight")).item() == pytest.approx(32)
 

@@ -87,7 +87,11 @@ def test_a_second_run_does_nothing(done):
 def test_results_are_identical_for_any_cores_and_shards(done, tmp_path):
     write(tmp_path / "grid.yaml", STUDY)
     snakemake(tmp_path, 1, "shards=1")
-    assert list(database(tmp_path).iterdump()) == list(database(done).iterdump())
+    one, other = (
+        [line.replace(str(folder), "") for line in database(folder).iterdump()]
+        for folder in (tmp_path, done)
+    )
+    assert one == other
 
 
 def test_it_writes_only_inside_its_folder_and_names_stay_text(done):

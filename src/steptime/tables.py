@@ -61,6 +61,12 @@ def from_rows(of: pl.Schema, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
     )
 
 
+def collected(query: pl.LazyFrame) -> pl.DataFrame:
+    """Left free to, polars would reorder a sum's terms, and its last bit would vary."""
+    flags = pl.QueryOptFlags(check_order_observe=False)
+    return query.collect(engine="in-memory", optimizations=flags)
+
+
 @lru_cache(maxsize=1024)
 def _cell(name: str, dtype: pl.DataType, value: Any) -> pl.Series:
     return pl.Series(name, [value]).cast(dtype)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from steptime.tables import MARKS, conform
+from steptime.tables import MARKS, collected, conform
 
 STEP = ["job", "rank", "iteration"]
 IS_COMPUTE = pl.col("kind") == "compute"
@@ -78,7 +78,7 @@ def step_metrics(spans: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:
         )
         .pipe(_with_input_wait)
         .sort("rank", "job", "iteration")
-        .collect(engine="in-memory")
+        .pipe(collected)
     )
 
 

@@ -63,6 +63,7 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
     ratios, ratio = _connection_ratios(spans, members), pl.col("ratio")
     suspects = (
         ratios.filter("is_far")
+        .sort("ratio")
         .group_by("rank")
         .agg(
             least=ratio.quantile(0.25, "lower"),

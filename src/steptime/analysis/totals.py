@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from steptime.analysis.steps import IS_COMMUNICATION, IS_COMPUTE
-from steptime.tables import COLLECTIVE, Tables
+from steptime.tables import COLLECTIVE, Tables, collected
 from steptime.vocabulary import bus_factor
 
 _READY_S, _START_S, _JOINED_S, _END_S = map(
@@ -98,7 +98,7 @@ def _per_rank(
         .group_by(key, maintain_order=True)
         .agg(summed.sum(), weight.sum(), *labelled)
         .with_columns(summed / weight)
-        .collect(engine="in-memory")
+        .pipe(collected)
     )
 
 
