@@ -14,6 +14,9 @@ from steptime.analysis.steps import IS_COMMUNICATION, IS_COMPUTE, LENGTH_S
 SLOW_RATIO, SLOW_NIC_RATIO = 1.08, 1.3
 # Below this, latency and the choice of protocol hide what the links do.
 LEAST_SIZE_BYTES = 2**19
+RESOLUTION_S = (
+    1e-6  # Many traces are rounded to this, and many kernels take little more.
+)
 MOST_NAMED, MOST_GROUPS = 8, 3
 
 
@@ -44,7 +47,7 @@ def slow_gpus(spans: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[Finding]:
     usual_s = _usual("time_s").over("job", "program", "name", "phase")
     ratios = (
         work.filter(pl.col("time_s") > 0)
-        .with_columns(ratio=pl.col("time_s") / usual_s)
+        .with_columns(ratio=(pl.col("time_s") - RESOLUTION_S) / usual_s)
         .group_by("rank", maintain_order=True)
         .agg(_usual("ratio"))
         .filter(pl.col("ratio") > SLOW_RATIO)
