@@ -1,7 +1,6 @@
 # For --sdm conda: steptime's dependencies. Jobs borrow steptime itself from Snakemake.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python >=3.11
   - pip
