@@ -9,12 +9,13 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 from studies import training, write
 
 import steptime
-from steptime.pipeline.interpreter import job_command
+from steptime.pipeline.interpreter import environment_file, job_command
 
 ROOT = Path(__file__).parents[1]
 
@@ -112,6 +113,13 @@ def test_the_conda_environment_has_the_package_s_dependencies():
         "pip",
         {"pip": project["dependencies"]},
     ]
+
+
+def test_a_run_pins_that_environment_to_its_own_versions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    python, *_, rest = YAML().load(Path(environment_file(True)))["dependencies"]
+    assert python == "python ={}.{}".format(*sys.version_info)
+    assert f"numpy=={np.__version__}" in rest["pip"]
 
 
 def test_a_conda_job_is_lent_the_package_and_nothing_else(tmp_path, monkeypatch):

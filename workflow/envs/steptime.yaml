@@ -1,4 +1,5 @@
-# For --sdm conda: steptime's dependencies. Jobs borrow steptime itself from Snakemake.
+# For --sdm conda: steptime's dependencies. A run pins them to the versions installed
+# beside Snakemake, and lends its jobs steptime itself from there.
 channels:
   - conda-forge
 dependencies:

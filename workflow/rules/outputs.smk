@@ -21,7 +21,7 @@ rule aggregate:
     log:
         "results/.work/logs/aggregate/{study}.log",
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     resources:
         mem_mb=shards.mem_mb,
         runtime=shards.runtime_minutes,
@@ -41,7 +41,7 @@ rule timeline:
     log:
         "results/.work/logs/timeline/{study}.log",
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     resources:
         mem_mb=shards.mem_mb,
         runtime=shards.runtime_minutes,
@@ -72,7 +72,7 @@ rule report:
     log:
         "results/.work/logs/report/{study}.log",
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     resources:
         mem_mb=3000,
         runtime=20,
@@ -100,7 +100,7 @@ rule check:
         "results/.work/logs/check/{studies}.log",
     localrule: True
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     params:
         start=START_JOB,
     shell:
@@ -117,6 +117,6 @@ rule name_output:
         "results/.work/logs/name_output/{study}/{file}.log",
     localrule: True
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     shell:
         "cp {input.made:q} {output.named:q} 2> {log:q}"

@@ -9,7 +9,7 @@ rule compile_kernels:
     # It takes longest, and the first stages can run beside it.
     priority: 1
     conda:
-        "../envs/steptime.yaml"
+        ENVIRONMENT
     resources:
         mem_mb=2000,
         runtime=10,
@@ -33,7 +33,7 @@ for stage in shards.SHARDED:
             f"results/.work/logs/{stage}/{{shard}}.log",
         retries: records.ATTEMPTS - 1
         conda:
-            "../envs/steptime.yaml"
+            ENVIRONMENT
         resources:
             mem_mb=shards.mem_mb,
             runtime=shards.runtime_minutes,
