@@ -68,6 +68,14 @@ def test_cases_come_from_a_table(tmp_path, text):
     ]
 
 
+def test_lists_of_cases_are_crossed(tmp_path):
+    cases = [
+        [{"name": "a"}, {"name": "b", "parallel.tp": 2}],
+        [{"name": "c", "gpus": 4}, {"name": "d"}],
+    ]
+    assert varied(tmp_path, cases=cases) == [[4], [], [2, 4], [2]]
+
+
 def test_a_study_extends_another_whose_paths_stay_its_own(tmp_path):
     (tmp_path / "base").mkdir()
     write(tmp_path / "base" / "model.yaml", TINY_MODEL)

@@ -131,6 +131,19 @@ def test_it_keeps_what_is_fixed_and_writes_the_winner(tmp_path):
     assert len(front) > 1 and front == sorted(front, reverse=True)
 
 
+def test_it_can_keep_to_megatrons_plans_and_to_a_number_of_simulations(tmp_path):
+    study = with_values(STUDY, {"parallel.pp": 4, "search.simulations": 5})
+    path = write(tmp_path / "s.yaml", study)
+    anything, launchable = (
+        [
+            line["parallel"]["schedule"]
+            for line in json_lines("plan", path, "--set", f"search.launchable={on}")
+        ]
+        for on in ("false", "true")
+    )
+    assert anything[0] != "1f1b" and set(launchable) == {"1f1b"} and len(anything) <= 5
+
+
 def test_when_nothing_fits_it_says_by_how_much(tmp_path):
     study = with_values(
         STUDY, {"cluster.gpus": 2, "cluster.gpu": {"preset": "H100", "memory": "8 GiB"}}

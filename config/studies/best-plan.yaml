@@ -1,4 +1,4 @@
-# The best plan for Llama 3 70B on 256 GPUs, and the fewest GPUs that train it in 60 days.
+# The best plan for Llama 3 70B on 256 GPUs, and the fewest GPUs that train it in 60 daysays.
 cluster: {gpu: H100, gpus: 256}
 model: llama3-70b
 training: {seq_len: 8192, global_batch: 768}

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from steptime.analysis.exposure import DIMENSIONS
 from steptime.analysis.steps import IS_COMPUTE, step_metrics
-from steptime.tables import from_rows, schema
+from steptime.tables import KIND, from_rows, schema
 
 ADVICE = schema(dimension=pl.String, is_good=pl.Boolean, text=pl.String)
 
@@ -28,18 +29,37 @@ def advise(
     """`weights` says how many ranks each `rank` stands for."""
     rows = []
     for dimension in spans["dimension"].drop_nulls().unique().sort():
-        own = spans.filter(IS_COMPUTE | (pl.col("dimension") == dimension))
-        # Whatever else waits for another stage is part of the bubble that receives show.
-        is_waiting = (pl.col("dimension") == "pp") & (pl.col("kind") != "receive")
-        own = own.with_columns(
-            start_s=pl.when(is_waiting).then("joined_s").otherwise("start_s")
-        )
+        own = _view_of(dimension, spans)
         ranks = _rank_totals(own, marks).join(weights, on="rank").sort("rank")
         rows += [
             {"dimension": dimension, "is_good": is_good, "text": text}
             for is_good, text in RULES[dimension](ranks, dimension)
         ]
     return from_rows(ADVICE, rows)
+
+
+def _view_of(dimension: str, spans: pl.DataFrame) -> pl.DataFrame:
+    """The run as if it had this one kind of parallelism.
+
+    What holds a rank up more urgently counts as its compute. Waiting for a late peer is
+    no fault of the transfer, unless it is a receive: that is the pipeline's bubble.
+    """
+    kind, urgent = (
+        pl.col("kind"),
+        DIMENSIONS[: min(map(DIMENSIONS.index, [dimension, "pp"]))],
+    )
+    is_busy = (
+        IS_COMPUTE
+        | pl.col("dimension").is_in(urgent)
+        | (kind == "host") & (dimension not in MODEL_MENDS)
+    )
+    return spans.filter(is_busy | (pl.col("dimension") == dimension)).with_columns(
+        kind=pl.when(is_busy).then(pl.lit("compute", KIND)).otherwise(kind),
+        collective=pl.when(is_busy).then(None).otherwise("collective"),
+        start_s=pl.when(is_busy | (kind == "receive"))
+        .then("start_s")
+        .otherwise("joined_s"),
+    )
 
 
 def _rank_totals(spans: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:
@@ -82,8 +102,12 @@ def _data_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
         return [
             (True, f"The exchange of gradients is well hidden: {pure:.1%} is exposed.")
         ]
-    mend = "change parallel.bucket, and see that parallel.overlap_dp is on"
-    return [(False, f"In the exchange of gradients, {' and '.join(faults)}; {mend}.")]
+    cost = _mean_ratio(ranks, PURE_S, pl.col("step_s"))
+    text = (
+        f"In the exchange of gradients, {' and '.join(faults)}; change parallel.bucket, and "
+        f"see that parallel.overlap_dp is on. It costs {cost:.1%} of the step."
+    )
+    return [(False, text)]
 
 
 def _model_rules(ranks: pl.DataFrame, dimension: str) -> Verdicts:
@@ -98,11 +122,15 @@ def _model_rules(ranks: pl.DataFrame, dimension: str) -> Verdicts:
 
 def _pipeline_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
     receive_s = pl.col("pure_receive_s")
-    receiving = _mean_ratio(ranks, receive_s, BUSY_S)
+    # Several receives can be posted at once, but a rank waits only once.
+    waited_s = pl.min_horizontal(
+        receive_s, pl.col("communication_s") - pl.col("overlapped_s")
+    )
+    receiving = _mean_ratio(ranks, waited_s, BUSY_S - receive_s + waited_s)
     other = _mean_ratio(ranks, PURE_S - receive_s, BUSY_S)
     if np.isnan(receiving) or not ranks["computation_s"].sum():
         return []
-    stage_s = ranks["stage_s"].to_numpy()
+    stage_s = ranks.select(pl.col("stage_s") + receive_s - waited_s).to_numpy()[:, 0]
     shares = stage_s / np.average(stage_s, weights=ranks["weight"])
     least, most = STAGE_TIME_RANGE
     verdicts = []
@@ -115,7 +143,7 @@ def _pipeline_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
         verdicts.append(
             f"Waiting for other stages takes {receiving:.1%} of the busy time, and stages "
             f"take {shares.min():.2f} to {shares.max():.2f} times their mean; use more "
-            "micro-batches, raise parallel.vpp, or change parallel.schedule or "
+            "micro-batches, or change parallel.vpp, parallel.schedule or "
             "parallel.layers_per_chunk."
         )
     good = f"Stages are balanced, and wait for each other {receiving:.1%} of the time."

@@ -93,7 +93,7 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
     for group, ranks, value in slow["group", "ranks", "ratio"].head(MOST_GROUPS).rows():
         text = (
             f"Transfers among ranks {listed(ranks)} ({group}) take {value:.2f} times as "
-            "long as those like them."
+            "long as those like them: their links are slower, or more crowded."
         )
         yield Finding("slow_group", text, value)
 

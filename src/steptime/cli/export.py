@@ -78,6 +78,10 @@ def export_run(
         overrides["simulation.fidelity"] = "flow"
     if source.suffix.lower() in (".yaml", ".yml"):
         scenario = one_scenario(source, name, overrides)
+    elif (source / "results.sqlite").exists():
+        raise InputError(
+            f"{source}: holds results; name their study, or their profiles"
+        )
     elif assignments or name:
         raise InputError(f"{source}: is no study; leave out --set and --scenario")
     else:

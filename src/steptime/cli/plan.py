@@ -16,6 +16,7 @@ from steptime.pipeline.planning import plan_scenarios
 from steptime.study.reader import parse_overrides, read_study
 from steptime.study.sweeps import with_values
 
+SPLIT = "parallel.layers_per_chunk"
 FALLEN: Columns = {
     "reason": ("the others", str),
     "plans": ("count", formats.count),
@@ -75,15 +76,20 @@ def print_plans(
 def _print_search(
     lines: list[dict[str, Any]], fallen: list[dict[str, Any]], about: dict[str, Any]
 ) -> None:
-    keys = [
-        key for key in lines[0] if "." in key and not key.endswith("layers_per_chunk")
-    ]
+    keys = [key for key in lines[0] if "." in key and key != SPLIT]
     figures = ["step_time_s", "tokens_per_s", "mfu", "peak_memory_bytes", "days"]
     columns: dict[str, Any] = {key: (key.rpartition(".")[2], as_text) for key in keys}
     columns |= {"split": ("layers", str)}
     columns |= {key: COLUMNS[key] for key in figures if lines[0][key] is not None}
     rows = [
-        line | {"split": "balanced" if "parallel.layers_per_chunk" in line else "even"}
+        line
+        | {
+            "split": "balanced"
+            if SPLIT in line
+            else "as given"
+            if "layers_per_chunk" in line["parallel"]
+            else "even"
+        }
         for line in lines
     ]
     print_table(rows, columns | {"is_on_front": ("on the front", formats.yes_no)})

@@ -54,6 +54,8 @@ def try_changes(source: Source, tables: Tables) -> Tables:
             changes += [(dimension, change) for change in _mends(dimension, run)]
         if run.training.recompute != "none":
             changes.append((None, ("training.recompute", "none")))
+    if given.get("faults"):
+        changes.append((None, ("faults", [])))
     if simulation.routing == "ecmp":
         changes.append((None, ("cluster.routing", "adaptive")))
     for dimension, (key, value) in changes:

@@ -12,14 +12,17 @@ from steptime.search.trials import Line, Trials
 from steptime.study.reader import expand_study
 from steptime.study.sweeps import plan_title, with_values
 
-DAY_S, EACH_SIZE_S = 86400, 4
+DAY_S, EACH_SIZE_SHARE = 86400, 0.25
 # Clusters of these many nodes, times a power of two, have degrees to choose from.
 NODE_COUNTS = (2, 3)
 MOST_GROWTH = 16
 
 
 def fewest_gpus(space: Space, given: dict[str, Any], folder: Path, known: Line) -> str:
-    """With a budget the deadline is the whole run's, and otherwise one step's."""
+    """With a budget the deadline is the whole run's, and otherwise one step's.
+
+    Faults name ranks and links of the study's own cluster, so they are left out.
+    """
     deadline_s, cluster = space.search.deadline or 0, space.scenario.cluster
     has_budget = space.scenario.budget is not None
 
@@ -43,12 +46,12 @@ def fewest_gpus(space: Space, given: dict[str, Any], folder: Path, known: Line) 
     most = (
         min(MOST_GROWTH * max(space.gpus, least), limits.GPUS // 8)
         if is_resizable
-        else space.gpus
+        else space.cluster_gpus
     )
     nodes = {1, *(count << power for count in NODE_COUNTS for power in range(20))}
     sizes = {space.gpus, *(count * space.gpus_per_node for count in nodes)}
     for gpus in sorted(size for size in sizes if least <= size <= most):
-        resized = with_values(given, {key: gpus})
+        resized = with_values(given, {key: gpus, "faults": None})
         try:
             scenario = expand_study("study", resized, folder, {})[0].scenario
             trials = Trials(Space(scenario, space.search), resized, folder)
@@ -58,9 +61,9 @@ def fewest_gpus(space: Space, given: dict[str, Any], folder: Path, known: Line) 
             least_s = trials.least * budget.tokens
         else:
             least_s = trials.plans["least_s"].to_numpy()
-        own = [known] * (gpus == space.gpus)
+        own = [known] * (gpus == space.gpus and not space.scenario.faults)
         for line in itertools.chain(
-            own, trials.pursue(least_s <= deadline_s, EACH_SIZE_S)
+            own, trials.pursue(least_s <= deadline_s, EACH_SIZE_SHARE)
         ):
             if line["fits"] and time_s(line) <= deadline_s:
                 return (

@@ -11,6 +11,7 @@ from steptime.arrays import Array
 from steptime.pipeline.planning import plan_variant
 from steptime.search.space import Space
 from steptime.study.megatron import LATENT_VALUES, SWITCHES, VALUES, ZERO_OF_STRATEGY
+from steptime.study.scenario import Scenario
 from steptime.study.stages import Degrees, ProgramSettings, TransformerRun
 from steptime.workload.architecture import Architecture, architecture_of
 from steptime.workload.transformer_plan import pipeline_of, split_layers
@@ -50,6 +51,19 @@ def is_launchable(plans: pl.DataFrame, space: Space) -> Array:
         .to_series()
         .to_numpy()
     )
+
+
+def unflagged(scenario: Scenario) -> list[str]:
+    """A note of the study's settings that change the step, but that no flag here says."""
+    given = scenario.parallel.model_fields_set & {
+        "zero_shards",
+        "bucket",
+        "prefetch",
+        "fusion",
+    }
+    keys = [f"parallel.{key}" for key in sorted(given)]
+    keys += ["placement"] * ("placement" in scenario.model_fields_set)
+    return [f"The flags leave out {', '.join(keys)}."] if keys else []
 
 
 def megatron_flags(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> str:

@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from steptime.analysis.metrics import SUMMARY, needed_bytes
+from steptime.arrays import Array
 from steptime.errors import InvalidScenario
 from steptime.files import yaml_text
 from steptime.output import formats
 from steptime.search.deadline import fewest_gpus
-from steptime.search.launching import is_launchable, megatron_flags
+from steptime.search.launching import is_launchable, megatron_flags, unflagged
 from steptime.search.space import Space
 from steptime.search.trials import Line, Trials
 from steptime.study.extending import with_absolute_paths
@@ -32,8 +33,8 @@ SEARCHES = schema(
     megatron=pl.String,
     study=pl.String,
 )
-# Estimated CPU seconds: for the best plan, and for each of the lesser questions.
-BEST_S, OTHERS_S = 10, 2
+# Of the budget: for the best plan, the best that can be launched, and the runners-up.
+BEST_SHARE, LAUNCHABLE_SHARE, OTHERS_SHARE = 0.55, 0.3, 0.1
 FRONT_POINTS, NEAREST_TRIED = 3, 3
 
 
@@ -44,12 +45,12 @@ def search_plans(source: Source, _: Tables) -> Tables:
     given = {key: value for key, value in source.given.items() if key != "search"}
     search, space = named.search, Space(named.scenario, named.search)
     trials = Trials(space, given, folder)
-    list(trials.pursue(True, BEST_S, search.simulations))
+    list(trials.pursue(True, BEST_SHARE))
     if fitting := _fitting(trials):
         launchable = is_launchable(trials.plans, space)
-        list(trials.pursue(launchable, 2 * OTHERS_S, search.simulations))
+        list(trials.pursue(launchable, LAUNCHABLE_SHARE))
         _trace_front(trials)
-        list(trials.pursue(True, OTHERS_S, rank=search.keep))
+        list(trials.pursue(True, OTHERS_SHARE, rank=search.keep))
         fitting = _fitting(trials)
         front = _front(fitting)
         launched = [line for row, line in trials.lines.items() if launchable[row]]
@@ -59,7 +60,10 @@ def search_plans(source: Source, _: Tables) -> Tables:
             for at, x in enumerate(fitting)
             if at < search.keep or x in front + launched
         ]
-        notes = [_certainty(trials), *_launching(fitting[0], launched)]
+        notes = [_certainty(trials, True), *_launching(fitting[0], launched)]
+        if launched and launched[0] is not fitting[0]:
+            notes += ["Among those:", _certainty(trials, launchable)]
+        notes += unflagged(named.scenario) if launched else []
     else:
         shown, front, launched = [_nearest(trials)], [], []
         notes = [_shortfall(shown[0], space)]
@@ -115,7 +119,7 @@ def _trace_front(trials: Trials) -> None:
     for limit_bytes in np.linspace(most_bytes, sizes[useful].min(), FRONT_POINTS + 2)[
         1:-1
     ]:
-        list(trials.pursue(useful & (sizes <= limit_bytes), 0, most=1))
+        list(trials.pursue(useful & (sizes <= limit_bytes), 0))
 
 
 def _nearest(trials: Trials) -> Line:
@@ -139,10 +143,10 @@ def _shortfall(nearest: Line, space: Space) -> str:
     )
 
 
-def _certainty(trials: Trials) -> str:
-    if not len(left := trials.contenders()):
+def _certainty(trials: Trials, among: Array | bool) -> str:
+    if not len(left := trials.contenders(among)):
         return "No other plan can be more than 0.5% faster."
-    gap = trials.best_s_per_token() / trials.least[left[0]] - 1
+    gap = trials.best_s_per_token(among) / trials.least[left[0]] - 1
     return (
         f"By their bounds, {len(left):,} untried plans could be up to {gap:.1%} faster; "
         "search.simulations tries more."
@@ -155,7 +159,7 @@ def _launching(best: Line, launched: list[Line]) -> Iterator[str]:
     elif launched[0] is not best:
         loss = 1 - launched[0]["tokens_per_s"] / best["tokens_per_s"]
         yield (
-            f"Megatron-LM cannot launch the best plan. The flags are for the best that it "
+            f"Megatron-LM cannot launch the best plan. The flags are for the best tried that it "
             f"can, which has {loss:.1%} less throughput "
             f"({plan_title(launched[0]['changes'])})."
         )

@@ -52,6 +52,7 @@ class Space:
             scenario.gpus or cluster.gpus,
             cluster.gpus_per_node,
         )
+        self.cluster_gpus = cluster.gpus
         self.model, stack = architecture_of(scenario.model), scenario.training.stack
         network = scenario.cluster.network or Network.model_validate("rdma")
         self.network = interconnect_of(cluster, cluster.gpu, network)
@@ -86,7 +87,10 @@ class Space:
             "vpp": list(range(1, MOST_CHUNKS + 1)),
             # GPipe is never faster than 1F1B, and never smaller.
             "schedule": [name for name in SCHEDULES if name != "gpipe"],
-            "zero": [0, 1, 2, 3],
+            # The stacks from before sequence parallelism have no FSDP.
+            "zero": [0, 1]
+            if "sequence_parallel" in training.stack.defaults
+            else [0, 1, 2, 3],
             "overlap_tp": [
                 training.stack.transformer_engine
                 and self.base.parallel.sequence_parallel
@@ -127,6 +131,12 @@ class Space:
     def layouts(self, run: TransformerRun, degrees: Degrees) -> Iterator[Layout]:
         given = self.scenario.parallel.layers_per_chunk
         schedules, vpps = self.values["schedule"], self.values["vpp"]
+        if (
+            degrees.pp == 1
+            and self.values["pp"][1:]
+            and ("1f1b" not in schedules or 1 not in vpps)
+        ):
+            return  # The study asks for a pipeline.
         if degrees.pp == 1:  # There is then nothing to choose.
             schedules, vpps = schedules[:1], vpps[:1]
         for schedule, vpp in itertools.product(schedules, vpps):
@@ -135,7 +145,11 @@ class Space:
             layout = Layout(schedule, vpp, given)
             if chunks := self.count_chunks(self.run(run, **layout._asdict()), degrees):
                 yield layout
-                if not given and chunks > 1 and (sizes := self._balanced(run, chunks)):
+                if (
+                    not given
+                    and degrees.pp > 1
+                    and (sizes := self._balanced(run, chunks))
+                ):
                     yield layout._replace(layers_per_chunk=sizes)
 
     def count_chunks(self, run: TransformerRun, degrees: Degrees) -> int:

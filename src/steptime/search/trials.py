@@ -16,12 +16,15 @@ from steptime.pipeline.costs import costs_of
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.search.excess import Excess
+from steptime.search.launching import is_launchable
 from steptime.search.screening import Screener
 from steptime.search.space import Space
 from steptime.study.searching import SEARCHED
 
 # A plan whose bound is not this much better than the best is not worth simulating.
 TOLERANCE = 0.005
+# In estimated CPU seconds, unless the study counts its simulations.
+BUDGET_S, LEAST_S = 16, 0.05
 MOST_CANDIDATES = 200_000
 PROGRESS_EVERY_S = 2
 
@@ -35,9 +38,20 @@ class Trials:
         screener = Screener(space)
         plans = screener.screen()
         if plans.is_empty():
-            reason = next(iter(space.reasons.values()), "its keys rule each other out")
-            raise InvalidScenario(f"search: no plan can exist; {reason}")
+            reasons = (
+                ". ".join(list(space.reasons.values())[::-1][:3]) or "its keys clash"
+            )
+            raise InvalidScenario(
+                f"search: no plan can exist. Of those tried: {reasons}"
+            )
         self.splits, self.count = list(screener.splits), len(plans)
+        if space.search.launchable:
+            plans = plans.filter(is_launchable(plans, space))
+            if plans.is_empty():
+                mend = "leave schedule and zero to the search"
+                raise InvalidScenario(
+                    f"search.launchable: no such plan can exist; {mend}"
+                )
         plans = plans.with_columns(
             least_s_per_token=pl.col("least_s") / pl.col("tokens"),
             may_fit=needed_bytes(plans["least_bytes"].to_numpy())
@@ -111,23 +125,19 @@ class Trials:
         )
 
     def pursue(
-        self,
-        among: Array | bool,
-        seconds: float,
-        most: int | None = None,
-        rank: int = 1,
+        self, among: Array | bool, share: float, rank: int = 1
     ) -> Iterator[Line]:
-        """Simulate contenders: all, or `most`, or else as many as take the `seconds`.
+        """Simulate contenders, for this share of the search's budget but at least once.
 
-        The seconds are estimates and not the clock's, so that a search can be repeated.
+        Its seconds are estimates and not the clock's, so that a search can be repeated.
         """
-        spent_s, count = 0.0, 0
-        while len(rows := self.contenders(among, rank)):
-            if count >= most if most else spent_s >= seconds:
+        spent, most = 0.0, self.space.search.simulations
+        while spent <= share and len(rows := self.contenders(among, rank)):
+            if len(self.lines) == most:
                 return
             row = self._most_promising(rows)
             line = self.attempt(int(row))
-            spent_s, count = spent_s + max(line["cost_s"], 0.05), count + 1
+            spent += 1 / most if most else max(line["cost_s"], LEAST_S) / BUDGET_S
             self.tell(
                 f"simulated {len(self.lines)} plans; {len(rows) - 1:,} more are in question"
             )

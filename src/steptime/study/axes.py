@@ -1,5 +1,6 @@
 """Reading what a study varies: its sweep, its cases and its exclusions."""
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -94,12 +95,28 @@ def read_cases(given: Any, folder: Path) -> list[Case]:
         raise InputError(
             "cases: should be a list, as in [{name: baseline}], or a CSV file"
         )
+    if all(isinstance(each, list) for each in given):
+        return _crossed([read_cases(each, folder) for each in given])
     for index, case in enumerate(given):
         if not isinstance(case, dict) or case.get("name") in (None, ""):
             raise InputError(f"cases.{index}: needs a name, as in {{name: baseline}}")
     return [
         (str(case["name"]), {str(k): value for k, value in case.items() if k != "name"})
         for case in given
+    ]
+
+
+def _crossed(lists: list[list[Case]]) -> list[Case]:
+    """Every way to take one case from each list. Later lists win."""
+    limits.check_limit(
+        math.prod(map(len, lists)), limits.SCENARIOS, "cases", "use fewer"
+    )
+    return [
+        (
+            " ".join(name for name, _ in picks),
+            {k: v for _, own in picks for k, v in own.items()},
+        )
+        for picks in itertools.product(*lists)
     ]
 
 

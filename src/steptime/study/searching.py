@@ -23,6 +23,7 @@ class PlanSearch(Settings):
     )
     keep: Annotated[Count, Field(le=100)] = 8
     simulations: Annotated[Count, Field(le=10_000)] | None = None  # as time allows
+    launchable: bool = False  # only plans that Megatron-LM can run
     deadline: Annotated[Duration, Field(gt=0)] | None = None
 
     @model_validator(mode="before")

@@ -37,7 +37,11 @@ def expand(
     name: str, study: dict[str, Any], folder: Path, overrides: dict[str, Any]
 ) -> list[Variant]:
     """Every case with every combination of the sweep, last key fastest."""
-    base = {key: value for key, value in study.items() if key not in GRID_KEYS}
+    study = study | {key: overrides[key] for key in GRID_KEYS if key in overrides}
+    base, overrides = (
+        {key: value for key, value in each.items() if key not in GRID_KEYS}
+        for each in (study, overrides)
+    )
     axes = read_axes(study.get("sweep"), study.get("seeds"))
     cases = read_cases(study.get("cases"), folder)
     swept = [key for keys, _ in axes for key in keys]
@@ -131,8 +135,8 @@ def with_value(tree: Any, path: list[str], value: Any, key: str) -> Any:
             tree = with_value(tree, [part], inner, f"{key}.{part}")
         return tree
     part, *rest = path
-    if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
-        changed = with_value(tree[int(part)], rest, value, key)
+    if isinstance(tree, list) and part.isdecimal() and int(part) <= len(tree):
+        changed = with_value([*tree, None][int(part)], rest, value, key)
         return [*tree[: int(part)], changed, *tree[int(part) + 1 :]]
     if not isinstance(tree, dict | None):
         raise InputError(f"{key}: {as_text(tree)} has no {part!r}; check the key")

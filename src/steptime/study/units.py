@@ -13,7 +13,16 @@ PREFIXES = {"": 1.0} | {
     for binary, base in [("", 1000), ("i", 1024)]
 }
 SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
-SECONDS |= {"min": 60.0, "h": 3600.0, "d": 86400.0}
+SECONDS |= {
+    word: seconds
+    for short, name, seconds in [
+        ("sec", "second", 1.0),
+        ("min", "minute", 60.0),
+        ("h", "hour", 3600.0),
+        ("d", "day", 86400.0),
+    ]
+    for word in (short, name, f"{name}s")
+}
 COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 QUANTITY = re.compile(r"\s*([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*?)\s*")
 
@@ -57,7 +66,9 @@ def _parser(
 
 parse_size_bytes = _parser(_bytes, "256 MiB or 80 GB")
 parse_bandwidth = _parser(_bytes_per_s, "400 Gb/s (bits) or 50 GB/s (bytes)")
-parse_duration_s = _parser(lambda unit: SECONDS.get(unit.casefold()), "3 us or 1.5 ms")
+parse_duration_s = _parser(
+    lambda unit: SECONDS.get(unit.casefold()), "3 us, 1.5 ms or 30 days"
+)
 parse_flop_rate = _parser(lambda unit: _prefixed(unit, "flops?(?:/s)?"), "989 TFLOP/s")
 
 

@@ -15,6 +15,7 @@ from steptime.output.report.results import Results, Row
 SWEEPS = Section[Results]("Across the study")
 
 MOST_POINTS, MOST_VALUES, MOST_CURVE_POINTS = 600, 100, 2000
+MOST_PANELS, MOST_LINES = 12, 8
 CASE = "case"
 BEST, OTHER, TOO_BIG = "Best", "Others", "Does not fit"
 PALETTE = {BEST: charts.BLUE, OTHER: charts.GREY, TOO_BIG: charts.RED}
@@ -95,26 +96,24 @@ def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
     yield Figure("Bus bandwidth against size", chart, rows, caption=cut)
 
 
-@SWEEPS.add
-def along_each_key(results: Results) -> Iterator[Drawn]:
+def _with_cases(results: Results) -> tuple[list[Row], list[str]]:
+    """The valid scenarios, and the keys that vary between them."""
     lines = results.ranked
     keys = [key for key in results.swept if len({line[key] for line in lines}) > 1]
     # The keys that only some cases set say less than the names of those cases do.
-    common = [
-        key
-        for key in keys
-        if all(line[key] is not None or "=null" in line["name"] for line in lines)
-    ]
+    labels = {word.partition("=")[0] for line in lines for word in _words(line["name"])}
+    swept = [key for key in keys if {key, key.rpartition(".")[2]} & labels]
     cases = [_words(line["name"])[0] for line in lines]
-    if common != keys and not all(re.match(r"[\w.]+=", case) for case in cases):
-        keys = [CASE, *common]
-        lines = [line | {CASE: case} for line, case in zip(lines, cases, strict=True)]
-    elif results.rows("searches"):
-        keys = common
-    given = sorted(lines, key=lambda line: line["scenario"])
-    if not keys:
-        return
-    merit, title, scale = next(
+    if len(set(cases)) > 1 and not any(re.match(r"[\w.]+=", case) for case in cases):
+        named = [line | {CASE: case} for line, case in zip(lines, cases, strict=True)]
+        return named, [CASE, *swept]
+    return lines, [
+        k for k in keys if k in swept or all(x[k] is not None for x in lines)
+    ]
+
+
+def _merit(lines: list[Row]) -> tuple[str, str, float]:
+    return next(
         each
         for each in [
             ("tokens_per_s_per_gpu", "Tokens/s per GPU", 1),
@@ -123,6 +122,61 @@ def along_each_key(results: Results) -> Iterator[Drawn]:
         ]
         if all(line[each[0]] is not None for line in lines)
     )
+
+
+@SWEEPS.add
+def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
+    """Along the numeric key with the most values, in a panel for each case."""
+    lines, keys = _with_cases(results)
+    numeric = [k for k in keys if all(isinstance(x[k], int | float) for x in lines)]
+    if not numeric or len(keys) < 2 or results.rows("searches"):
+        return
+    along = max(numeric, key=lambda key: len({line[key] for line in lines}))
+    others, (merit, title, scale) = (
+        [k for k in keys if k not in (along, CASE)],
+        _merit(lines),
+    )
+    rows = [
+        {
+            "panel": line.get(CASE, ""),
+            "line": " ".join(
+                f"{k.rpartition('.')[2]}={setting(line[k])}" for k in others
+            ),
+            "value": line[along],
+            title: line[merit] / scale,
+            "note": f"{line['name']}: {line[merit] / scale:,.5g} ({title})",
+        }
+        for line in sorted(lines, key=lambda line: line["scenario"])
+    ]
+    panels, curves = (len({row[name] for row in rows}) for name in ("panel", "line"))
+    if panels > MOST_PANELS or curves > MOST_LINES or len(rows) > MOST_POINTS:
+        return
+    columns = 2 if panels == 4 else min(panels, 3)
+    legend = {"title": None, "orient": "top", "columns": 4} if others else None
+    chart = (
+        alt.Chart(ROWS, width=WIDE // columns - 50, height=180)
+        .mark_line()
+        .encode(
+            alt.X("value:O").axis(title=along, labelAngle=0, labelOverlap=True),
+            alt.Y(field=title, type="quantitative").scale(zero=False).axis(tickCount=5),
+            alt.Color("line:N", sort=None, legend=legend),
+            # Lines often lie on each other, and then only their dashes tell them apart.
+            alt.StrokeDash("line:N", sort=None, legend=legend),
+            alt.Facet("panel:N", columns=columns).sort(None).header(title=None),
+            NOTE,
+        )
+        .resolve_scale(y="independent")
+    )
+    yield Figure(f"Every scenario, along {along}", chart, rows)
+
+
+@SWEEPS.add
+def along_each_key(results: Results) -> Iterator[Drawn]:
+    lines, keys = _with_cases(results)
+    given = sorted(lines, key=lambda line: line["scenario"])
+    if not keys:
+        return
+    merit, title, scale = _merit(lines)
     if merit == "bus_bandwidth_bytes_per_s":
         lines = sorted(lines, key=lambda line: -line[merit])
     rows = []
