@@ -12,7 +12,7 @@ from steptime.pipeline.planning import plan_scenarios
 from steptime.study.reader import expand_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md"), *ROOT.glob("docs/*/*.md")]
 EXAMPLES = [
     pytest.param(text, id=f"{page.stem}-{number}")
     for page in sorted(PAGES)

@@ -104,8 +104,8 @@ def _data_rules(ranks: pl.DataFrame, _: str) -> Verdicts:
         ]
     cost = _mean_ratio(ranks, PURE_S, pl.col("step_s"))
     text = (
-        f"In the exchange of gradients, {' and '.join(faults)}; change parallel.bucket, and "
-        f"see that parallel.overlap_dp is on. It costs {cost:.1%} of the step."
+        f"In the exchange of gradients, {' and '.join(faults)}; change parallel.bucket, "
+        f"and see that parallel.overlap_dp is on. It costs {cost:.1%} of the step."
     )
     return [(False, text)]
 

@@ -159,8 +159,8 @@ def _launching(best: Line, launched: list[Line]) -> Iterator[str]:
     elif launched[0] is not best:
         loss = 1 - launched[0]["tokens_per_s"] / best["tokens_per_s"]
         yield (
-            f"Megatron-LM cannot launch the best plan. The flags are for the best tried that it "
-            f"can, which has {loss:.1%} less throughput "
+            f"Megatron-LM cannot launch the best plan. The flags are for the best "
+            f"tried that it can, which has {loss:.1%} less throughput "
             f"({plan_title(launched[0]['changes'])})."
         )
 
