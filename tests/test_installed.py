@@ -11,10 +11,16 @@ from typing import NamedTuple
 import pytest
 
 pytestmark = pytest.mark.installed
+# These share one install, and the test of git runs beside them.
+on_the_wheel = pytest.mark.xdist_group("wheel")
 
 ROOT = Path(__file__).parents[1]
 UV = os.environ.get("UV", "uv")
-SMALL = ["--set", "cluster.gpus=64", "--set", "training.global_batch=16"]
+SMALL = [
+    "--set=cluster.gpus=64",
+    "--set=training.global_batch=16",
+    "--set=parallel.tp=8",
+]
 # Root may write anywhere, so only a mount makes a folder read-only.
 READ_ONLY = ["unshare", "--mount", "sh", "-ec"]
 READ_ONLY += ['mount --bind -o ro "$0" "$0"; exec "$@"']
@@ -94,6 +100,7 @@ def tables(folder):
     return list(sqlite3.connect(folder / "results/study/results.sqlite").iterdump())
 
 
+@on_the_wheel
 def test_a_wheel_gives_a_report(local):
     assert has_report(local)
 
@@ -103,6 +110,7 @@ def test_a_git_url_gives_a_report(tmp_path_factory):
     assert has_report(site.first_run(tmp_path_factory.mktemp("empty")))
 
 
+@on_the_wheel
 def test_one_job_compiles_for_all(local):
     logs = (local / "results/.work/logs").rglob("*.log")
     compilers = [log.name for log in logs if "data saved" in log.read_text()]
@@ -122,6 +130,7 @@ def cluster(wheel, local, tmp_path_factory):
     return folder, [Job(name, state, *map(int, rest)) for name, state, *rest in jobs]
 
 
+@on_the_wheel
 def test_slurm_gives_the_local_tables(cluster, local):
     folder, jobs = cluster
     assert has_report(folder) and tables(folder) == tables(local)
@@ -129,6 +138,7 @@ def test_slurm_gives_the_local_tables(cluster, local):
     assert len({job.memory_mb for job in jobs}) > 3
 
 
+@on_the_wheel
 def test_a_lost_job_is_submitted_again_and_asks_for_more(cluster):
     _, jobs = cluster
     (lost,) = [job for job in jobs if job.state != "COMPLETED"]
