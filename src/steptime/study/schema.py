@@ -135,11 +135,12 @@ def _study_keys() -> dict[str, Schema]:
     }
     bounds = _section(dict.fromkeys(["from", "to", "step", "times"], AMOUNT))
     values = _either(_list_of({}), bounds | {"required": ["from", "to"]})
+    cases = _either(TEXT, _list_of(changes | {"required": ["name"]}))
     return {
         "extends": TEXT,
         "sweep": MAPPING
         | {"propertyNames": _named("DottedKeys"), "additionalProperties": values},
-        "cases": _either(TEXT, _list_of(changes | {"required": ["name"]})),
+        "cases": _either(cases, _list_of(cases)),
         "exclude": _either(changes, {"type": "array", "items": changes}),
         "seeds": {"type": "integer", "minimum": 1, "maximum": limits.SCENARIOS},
         "measured": MAPPING | {"additionalProperties": TEXT},
