@@ -19,6 +19,7 @@ from studies import TINY_MODEL, command, json_lines, training, write
 import steptime
 from steptime.pipeline import filling, jobs
 from steptime.pipeline.configuration import Configuration, plan_path
+from steptime.pipeline.publishing import is_published, publish
 from steptime.pipeline.shards import plan_jobs
 from steptime.study.base import merged
 
@@ -236,6 +237,30 @@ def test_cleaning_removes_only_what_no_study_uses(folder):
     assert not entries() and command("store", folder).exit_code == 2
 
 
+def test_cleaning_spares_the_last_results_after_a_dry_run_and_a_move(folder):
+    plan_jobs(Configuration([Path("grid.yaml")], ["cluster.gpus=32"]))
+    os.chdir(folder.rename(folder.with_name("moved")))
+    assert json_lines("store")[-1]["unused_entries"] == 0
+
+
+def test_publishing_keeps_a_users_files_and_notices_a_cut_one(folder):
+    (made := Path("made/figures")).mkdir(parents=True)
+    for name in ("old.svg", "new.svg"):
+        (made / name).write_text("<svg/>")
+        publish(made, "grid")
+        Path("results/grid/figures/mine.svg").touch()
+        (made / name).rename(made.with_name("report.html"))
+    assert {path.name for path in Path("results/grid/figures").iterdir()} == {
+        "new.svg",
+        "mine.svg",
+    }
+    publish(made.with_name("report.html"), "grid")
+    publish(made.rename(made.with_name("timelines")), "grid")
+    assert is_published("grid")
+    Path("results/grid/report.html").write_text("")
+    assert not is_published("grid")
+
+
 def test_a_scenario_that_kills_its_process_fails_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = training(2) | {"sweep": {"training.seq_len": [512, 1024, 2048]}}
@@ -300,9 +325,10 @@ def test_a_run_killed_at_any_moment_resumes_and_two_runs_share_a_store(
     shared = ["--config", f"store={folder / 'results/store'}"]
     runs = [
         subprocess.Popen(RUN, **quiet),
+        subprocess.Popen(RUN, **quiet),
         subprocess.Popen([*RUN, *shared], cwd=other, **quiet),
     ]
-    assert [each.wait() for each in runs] == [0, 0]
+    assert [each.wait() for each in runs] == [0, 0, 0]
     assert dump(other / DATABASE) == dump() != last_good
     assert all(each in (last_good, dump()) for each in seen)
     assert_as_clean(folder)

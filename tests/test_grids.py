@@ -76,6 +76,19 @@ def test_lists_of_cases_are_crossed(tmp_path):
     assert varied(tmp_path, cases=cases) == [[4], [], [2, 4], [2]]
 
 
+def test_a_key_is_never_undone_by_its_section(tmp_path):
+    sweep = {"cluster.gpu.memory": ["1 GiB"], "cluster.gpu": ["A100"]}
+    base = write(
+        tmp_path / "b.yaml", training(8, cluster={"fabric": "fat-tree"}, sweep=sweep)
+    )
+    child = {"extends": "b.yaml", "cluster": {"fabric": {"oversubscription": 4}}}
+    cluster = read_study(write(tmp_path / "s.yaml", child), {})[0].scenario.cluster
+    assert (cluster.gpu.memory, cluster.fabric.kind) == (2**30, "fat-tree")
+    assert (
+        "undoes it" in command("simulate", base, "--set", "cluster={gpu: H100}").stderr
+    )
+
+
 def test_a_study_extends_another_whose_paths_stay_its_own(tmp_path):
     (tmp_path / "base").mkdir()
     write(tmp_path / "base" / "model.yaml", TINY_MODEL)
@@ -99,6 +112,8 @@ def test_a_study_extends_another_whose_paths_stay_its_own(tmp_path):
     ("grid", "words"),
     [
         ({"extends": "s.yaml"}, "leads back to itself"),
+        ({"extends": "swept.yaml", "parallel": {"tp": 8}}, "sweeps it"),
+        ({"cases": "cases.csv"}, "line 2, column parallel.tp"),
         ({"extends": "absent.yaml"}, "absent.yaml"),
         ({"sweep": {"cluster.gpus": {"from": 8, "to": 4}}}, "does not rise"),
         (
@@ -129,5 +144,7 @@ def test_a_study_extends_another_whose_paths_stay_its_own(tmp_path):
     ],
 )
 def test_a_bad_grid_is_refused(tmp_path, grid, words):
+    write(tmp_path / "swept.yaml", {"sweep": {"parallel.tp": [1, 2]}})
+    (tmp_path / "cases.csv").write_text("name,parallel.tp\na,#DIV/0!\n")
     result = command("simulate", write(tmp_path / "s.yaml", training(8) | grid))
     assert result.exit_code == 2 and words in result.stderr

@@ -46,7 +46,7 @@ def read_text(path: Path) -> str:
 
 
 def profile_files(path: Path) -> list[Path]:
-    """The file itself, or those under the folder that could be profiles."""
+    """The file, or those under the folder that could be profiles and are no results."""
     if not path.is_dir():
         return [path]
     return sorted(
@@ -54,6 +54,9 @@ def profile_files(path: Path) -> list[Path]:
         for file in path.rglob("*")
         if file.name.lower().removesuffix(".gz").endswith((".json", ".csv"))
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and not any(
+            (each / ".work").is_dir() for each in file.parents if path in each.parents
+        )
         and file.is_file()
     )
 

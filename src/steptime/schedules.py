@@ -161,6 +161,7 @@ def _spelt(words: str, lanes: list[tuple[int, range]]) -> Iterator[Work]:
 class Schedule(NamedTuple):
     order: Callable[[Pipeline, int], list[Work]]
     chunks_per_stage: int | None = None  # if `vpp` does not choose
+    bubble_share: float = 1  # of 1F1B's, if its three kinds of pass are equally long
     defers_weights: bool = False  # It splits backward passes in two.
     # Stages start their next step without waiting for the others to end this one.
     is_staggered: bool = False
@@ -171,10 +172,12 @@ class Schedule(NamedTuple):
 SCHEDULES = {
     "1f1b": Schedule(one_forward_one_backward),
     "gpipe": Schedule(gpipe),
-    "zb-h1": Schedule(zb_h1, 1, defers_weights=True),
-    "zb-h2": Schedule(zb_h2, 1, defers_weights=True, is_staggered=True),
-    "zb-v": Schedule(zb_v, 2, defers_weights=True, is_staggered=True, is_folded=True),
-    "dualpipe": Schedule(dualpipe, 1, defers_weights=True, is_mirrored=True),
+    "zb-h1": Schedule(zb_h1, 1, 1 / 3, defers_weights=True),
+    "zb-h2": Schedule(zb_h2, 1, 0, defers_weights=True, is_staggered=True),
+    "zb-v": Schedule(
+        zb_v, 2, 0, defers_weights=True, is_staggered=True, is_folded=True
+    ),
+    "dualpipe": Schedule(dualpipe, 1, 1 / 3, defers_weights=True, is_mirrored=True),
 }
 if TYPE_CHECKING:
     ScheduleName = str

@@ -64,27 +64,14 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
     But a slow NIC slows all the connections of its rank, and few of any other's.
     """
     ratios, ratio = _connection_ratios(spans, members), pl.col("ratio")
-    suspects = (
-        ratios.filter("is_far")
-        .sort("ratio")
-        .group_by("rank")
-        .agg(
-            least=ratio.quantile(0.25, "lower"),
-            usual=ratio.log().mean().exp(),
-            ways=pl.n_unique("ranks"),
+    if suspect := _slow_nic(ratios.filter("is_far")):
+        rank, usual = suspect
+        text = (
+            f"Rank {rank}'s NIC is slow: its transfers between hosts take longer than "
+            f"those like them, by {usual:.2f} times on average."
         )
-        .filter(pl.col("least") > SLOW_RATIO, pl.col("ways") > 1)
-        .sort("usual", "rank", descending=[True, False])
-    )
-    if len(suspects) and (usual := suspects["usual"][0]) > SLOW_NIC_RATIO:
-        alike = suspects.filter(pl.col("usual") > usual / 1.01)["rank"].to_list()
-        if len(alike) == 1:
-            text = (
-                f"Rank {alike[0]}'s NIC is slow: its transfers between hosts take "
-                f"longer than those like them, by {usual:.2f} times on average."
-            )
-            yield Finding("slow_nic", text, usual, alike[0])
-            return
+        yield Finding("slow_nic", text, usual, rank)
+        return
     slow = (
         ratios.filter(ratio > SLOW_NIC_RATIO)
         .sort("ratio", "rank", "group", "peer", descending=[True, False, False, False])
@@ -96,6 +83,27 @@ def slow_links(spans: pl.DataFrame, members: pl.DataFrame) -> Iterator[Finding]:
             "long as those like them: their links are slower, or more crowded."
         )
         yield Finding("slow_group", text, value)
+
+
+def _slow_nic(ratios: pl.DataFrame) -> tuple[int, float] | None:
+    ratio, usual = pl.col("ratio"), pl.col("usual")
+    ranks = (
+        ratios.sort("ratio")
+        .group_by("rank")
+        .agg(
+            usual=ratio.log().mean().exp(),
+            is_slow=(ratio.quantile(0.25, "lower") > SLOW_RATIO)
+            & (pl.n_unique("ranks") > 1),
+        )
+        .sort("usual", "rank", descending=[True, False])
+    )
+    for rank, most, _ in ranks.filter("is_slow", usual > SLOW_NIC_RATIO).head(1).rows():
+        partners = ratios.filter(rank=rank)["ranks"].explode().unique().implode()
+        # On a crowded fabric some rank is always the unluckiest, but not by much.
+        is_rival = ~pl.col("rank").is_in(partners) & (usual > most / SLOW_RATIO)
+        if len(ranks.filter(is_rival | pl.col("is_slow") & (usual > most / 1.01))) == 1:
+            return rank, most
+    return None
 
 
 def _connection_ratios(spans: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:

@@ -167,7 +167,7 @@ def query(
     scenario: ScenarioName = None,
 ) -> None:
     """Print msprof's cluster analysis of a rank or an iteration, as JSON."""
-    from steptime.cli.analyze import query_results
+    from steptime.cli.query import query_results
 
     with refusing_bad_input():
         query_results(results, scenario, rank, iteration, model)

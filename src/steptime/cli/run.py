@@ -33,7 +33,9 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     at = options.index("--config") + 1
     config = {"studies": [str(path.absolute()) for path in studies], "set": overrides}
     options[at:at] = [
-        f"{key}={json.dumps(value)}" for key, value in config.items() if value
+        f"{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in config.items()
+        if value
     ]
 
     LAST_ERROR.unlink(missing_ok=True)
@@ -47,7 +49,7 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     status = subprocess.call(
         [*map(str, snakemake), *_with_shipped_profiles(options)], env=_environment()
     )
-    if LAST_ERROR.is_file():
+    if status and LAST_ERROR.is_file():
         raise InputError(LAST_ERROR.read_text(encoding="utf-8"))
     for report in (RESULTS / path.stem / "report.html" for path in studies):
         if status == 0 and report.is_file():

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from steptime.analysis.exposure import DIMENSIONS
 from steptime.cli.tables import Columns, print_table
 from steptime.output import formats
 from steptime.pipeline.local import run_lines
@@ -15,6 +16,8 @@ COLUMNS: Columns = {
     "slowdown": ("slowdown", formats.times),
     "bus_bandwidth_bytes_per_s": ("bus bandwidth", formats.bandwidth),
     "compute_s": ("compute", formats.duration),
+    "exposed_s": ("exposed", formats.duration),
+    "host_s": ("host", formats.duration),
     "bubble_s": ("bubble", formats.duration),
     "tokens_per_s": ("tokens/s", formats.count),
     "mfu": ("MFU", formats.percent),
@@ -53,6 +56,8 @@ def simulate_study(study: Path, overrides: list[str], as_json: bool) -> None:
         if not line["reason"]
         for job in line.get("jobs", [{}])
     ]
+    for line in valid:
+        line["exposed_s"] = sum(line[f"exposed_{name}_s"] for name in DIMENSIONS)
     shown = {
         k: c for k, c in COLUMNS.items() if any(line[k] is not None for line in valid)
     }

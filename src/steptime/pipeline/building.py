@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from steptime.errors import InputError
-from steptime.pipeline.local import run_stage
+from steptime.pipeline.local import merged, run_stage
 from steptime.pipeline.planning import PlannedScenario
 from steptime.pipeline.records import Recipe
 from steptime.pipeline.stages import STAGES
@@ -48,8 +48,7 @@ class Builder:
 
     def tables(self, scenario: PlannedScenario, *stages: str) -> Tables:
         self.recipes |= recipes_of(scenario, self.recipes)
-        results = [self.get(scenario.keys[stage]) for stage in stages]
-        return {name: frame for tables in results for name, frame in tables.items()}
+        return merged([self.get(scenario.keys[stage]) for stage in stages])
 
     def _get(self, key: str) -> Tables:
         name, text, parents, origin, _ = self.recipes[key]

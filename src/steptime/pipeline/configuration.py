@@ -1,5 +1,6 @@
 """The workflow's config, and the plans of the studies that it names."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,23 +28,24 @@ def read_config(config: Mapping[str, Any], folder: Path) -> Configuration:
     shards = str(config.get("shards") or "auto")
     if shards != "auto" and not (shards.isdecimal() and int(shards)):
         raise InputError("config: shards should be auto, or a whole number from 1")
+    studies = [folder / path for path in _listed(config.get("studies"))]
+    _check_names(studies)
     return Configuration(
-        studies=[folder / path for path in _listed(config.get("studies"))],
+        studies=studies,
         assignments=_listed(config.get("set")),
         shards=None if shards == "auto" else int(shards),
         store=Path(config.get("store") or STORE).expanduser(),
     )
 
 
-def current_plans(config: Configuration) -> list[StudyPlan]:
-    if not config.studies:
+def _check_names(studies: list[Path]) -> None:
+    if not studies:
         raise InputError("config: studies names no file; list at least one")
-    for path in config.studies:
+    for path in studies:
         check_name(path, path.stem)
-        if [each.stem for each in config.studies].count(path.stem) > 1:
+        if [each.stem for each in studies].count(path.stem) > 1:
             problem = f"another study also writes {RESULTS / path.stem}"
             raise InputError(f"{path}: {problem}; rename one")
-    return [_current_plan(path, config) for path in config.studies]
 
 
 def check_name(path: Path, name: str) -> None:
@@ -55,7 +57,7 @@ def plan_path(name: str) -> Path:
     return WORK / "studies" / f"{name}.json"
 
 
-def _current_plan(path: Path, config: Configuration) -> StudyPlan:
+def current_plan(path: Path, config: Configuration) -> StudyPlan:
     """Planning a large grid is slow, so a plan lasts while what it read is the same."""
     asked = digest(str(path.absolute()), str(config.store), *config.assignments)
     try:
@@ -64,6 +66,11 @@ def _current_plan(path: Path, config: Configuration) -> StudyPlan:
             content_digest(Path(each)) == known for each, known in plan.inputs.items()
         ):
             return plan
+        if plan.path != str(path.absolute()) and Path(plan.path).exists():
+            print(
+                f"{RESULTS / plan.name} was {plan.path}'s, and is replaced",
+                file=sys.stderr,
+            )
     except (OSError, ValueError):
         pass
     from steptime.pipeline.study_plans import plan_file
@@ -71,7 +78,7 @@ def _current_plan(path: Path, config: Configuration) -> StudyPlan:
     plan = plan_file(path, config.assignments, config.store)
     plan.asked = asked
     save(plan_path(plan.name), plan)
-    usage.register(plan, {})
+    usage.register(plan)
     return plan
 
 

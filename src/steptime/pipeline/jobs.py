@@ -12,7 +12,7 @@ from pathlib import Path
 from steptime.errors import BAD_INPUT_STATUS, InputError
 from steptime.output.database import query
 from steptime.pipeline.publishing import publish
-from steptime.pipeline.records import LAST_ERROR, RESULTS, StudyPlan, load
+from steptime.pipeline.records import LAST_ERROR, StudyPlan, load
 
 FAILURES_SHOWN = 10
 # The libraries read these when they load, which nothing above has made them do.
@@ -52,7 +52,7 @@ def aggregate(plan_file: str, database: str) -> None:
         failures |= load(manifest, dict[str, str])
     aggregation.aggregate(plan, failures, folder)
     for name in ("results.sqlite", "summary.csv"):
-        publish(folder / name, RESULTS / plan.name)
+        publish(folder / name, plan.name)
 
 
 def timelines(plan_file: str, database: str, mark: str) -> None:
@@ -61,7 +61,7 @@ def timelines(plan_file: str, database: str, mark: str) -> None:
     plan, folder = load(plan_file, StudyPlan), Path(mark).with_name("timelines")
     shutil.rmtree(folder, ignore_errors=True)
     write_timelines(plan, Path(database), folder)
-    publish(folder, RESULTS / plan.name)
+    publish(folder, plan.name)
     shutil.rmtree(folder)
 
 
@@ -72,7 +72,7 @@ def report(study: str, database: str) -> None:
     (folder / "figures").mkdir(exist_ok=True)
     write_report(folder / "report.html", study, Path(database))
     for name in ("figures", "report.html"):
-        publish(folder / name, RESULTS / study)
+        publish(folder / name, study)
 
 
 def check(*databases: str) -> None:

@@ -73,7 +73,7 @@ def _compute(scenarios: list[PlannedScenario]) -> Iterator[Tables]:
                 kept[key] = run_stage(
                     stage, scenario.settings[stage], parents, scenario.origin
                 )
-        yield _merged([kept[key] for key in scenario.keys.values()])
+        yield merged([kept[key] for key in scenario.keys.values()])
         for key in scenario.keys.values():
             uses[key] -= 1
             if not uses[key]:
@@ -84,7 +84,7 @@ def run_stage(
     stage: str, settings: Settings, parents: list[Tables], origin: str
 ) -> Tables:
     """The stage's tables, or only a refusal if the scenario proves unable to exist."""
-    tables = _merged(parents)
+    tables = merged(parents)
     if "refusal" in tables:
         return {"refusal": tables["refusal"]}
     try:
@@ -95,5 +95,5 @@ def run_stage(
         raise InputError(f"{origin}: {error}") from None
 
 
-def _merged(results: list[Tables]) -> Tables:
+def merged(results: list[Tables]) -> Tables:
     return {name: frame for tables in results for name, frame in tables.items()}

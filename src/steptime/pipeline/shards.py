@@ -17,11 +17,12 @@ from steptime.errors import BAD_INPUT_STATUS, InputError
 from steptime.pipeline import usage
 from steptime.pipeline.configuration import (
     Configuration,
-    current_plans,
+    current_plan,
     plan_path,
     read_config,
 )
 from steptime.pipeline.progress import Progress, describe_work
+from steptime.pipeline.publishing import claim, is_published
 from steptime.pipeline.records import (
     WORK,
     Cost,
@@ -41,6 +42,7 @@ SHARDED += ["search", "analyze"]
 # What a job takes beside its work: an interpreter, its libraries, and at worst compiling.
 BASE = Cost(cpu_s=120, memory_bytes=2**30)
 MARGIN = 3
+KERNELS = code_digest("steptime.simulation.simulate")
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class Jobs:
 
     @property
     def compiled(self) -> str:
-        """The mark that these kernels have been compiled."""
-        return str(WORK / "compiled" / code_digest("steptime.simulation.simulate"))
+        """The mark that the kernels have been compiled. No two runs write one file."""
+        return str(WORK / "compiled" / digest(KERNELS, *self.studies))
 
     def before(self, target: str) -> list[str]:
         return self.parents[target]
@@ -69,19 +71,27 @@ def plan_or_exit(config: Mapping[str, Any], folder: Path, is_main: bool) -> Jobs
 
     A job on a cluster reads the Snakefile again, but needs only its own rule.
     """
+    if not is_main:
+        return Jobs()
     try:
-        return plan_jobs(read_config(config, folder)) if is_main else Jobs()
+        configuration = read_config(config, folder)
+        for name in sorted(path.stem for path in configuration.studies):
+            claim(name)
+        return plan_jobs(configuration)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT_STATUS)
 
 
 def plan_jobs(config: Configuration) -> Jobs:
-    plans, store = current_plans(config), Store(config.store)
+    plans = [current_plan(path, config) for path in config.studies]
+    store = Store(config.store)
     missing = {plan.name: _missing(plan, store) for plan in plans}
     for plan in plans:
         print(describe_work(plan, missing[plan.name]), file=sys.stderr)
-        if missing[plan.name] or not usage.is_whole(plan, store):
+        if missing[plan.name] or not (
+            usage.is_whole(plan, store) and is_published(plan.name)
+        ):
             plan_path(plan.name).touch()
     pending = {key: plan for plan in plans for key in missing[plan.name]}
     jobs = Jobs([plan.name for plan in plans], progress=Progress(store, pending))
@@ -91,7 +101,7 @@ def plan_jobs(config: Configuration) -> Jobs:
             key for key, plan in pending.items() if plan.recipes[key].stage == stage
         ]
         for shard in _dealt(keys, pending, config.shards):
-            manifest = WORK / stage / f"{digest(*shard.keys)}.done"
+            manifest = WORK / stage / f"{digest(*jobs.studies, *shard.keys)}.done"
             save(manifest.with_suffix(".json"), shard)
             manifest.unlink(missing_ok=True)
             needed = {manifests[key] for key in shard.recipes if key in manifests}

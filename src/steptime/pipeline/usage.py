@@ -1,24 +1,25 @@
 """Which of a store's entries each study uses, and removing the rest."""
 
+import os
 import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from steptime.pipeline.records import RESULTS, StudyPlan, load, save
+from steptime.pipeline.records import StudyPlan, load, save
 from steptime.pipeline.store import Store
 from steptime.sources import digest
 
 USERS = ".studies"
-PUBLISHED = ["results.sqlite", "summary.csv", "report.html", "timelines", "figures"]
 # A younger draft may be a running job's.
 DRAFT_AGE_S = 3600
 
 
 class User(NamedTuple):
-    study: str
+    study: str  # relative to the store, so that the two can be moved together
     planned: dict[str, str]  # each key's stage
     further: dict[str, str]  # those that its outputs asked for
+    earlier: list[str]  # those of its last outputs, until new ones have been made
 
 
 class Share(NamedTuple):
@@ -29,20 +30,22 @@ class Share(NamedTuple):
     unused_bytes: int
 
 
-def register(plan: StudyPlan, used: dict[str, str]) -> None:
+def register(plan: StudyPlan, used: dict[str, str] | None = None) -> None:
+    """Without the keys that its outputs `used`, the study has only been planned."""
     planned = {key: recipe.stage for key, recipe in plan.recipes.items()}
-    further = {k: stage for k, stage in used.items() if k not in planned}
-    save(_user_path(plan), User(plan.path, planned, further))
+    further = {k: stage for k, stage in (used or {}).items() if k not in planned}
+    earlier = []
+    if used is None and (before := _user(plan)):
+        earlier = before.earlier or [*before.planned, *before.further]
+    study = os.path.relpath(plan.path, Path(plan.store).resolve())
+    save(_user_path(plan), User(study, planned, further, earlier))
 
 
 def is_whole(plan: StudyPlan, store: Store) -> bool:
-    """Whether the study's outputs are there, and the entries that only they asked for."""
-    try:
-        further = load(_user_path(plan), User).further
-    except (OSError, ValueError):
-        return False
-    return all(store.has(stage, key) for key, stage in further.items()) and all(
-        (RESULTS / plan.name / name).exists() for name in PUBLISHED
+    """Whether the store has the entries that only the study's outputs asked for."""
+    user = _user(plan)
+    return user is not None and all(
+        store.has(s, key) for key, s in user.further.items()
     )
 
 
@@ -50,8 +53,8 @@ def survey(store: Store, clean: bool) -> list[Share]:
     """Each stage's share of the store, before any cleaning."""
     used: set[str] = set()
     for path in (store.root / USERS).glob("*.json"):
-        if Path((user := load(path, User)).study).exists():
-            used |= user.planned.keys() | user.further.keys()
+        if (store.root / (user := load(path, User)).study).exists():
+            used |= {*user.planned, *user.further, *user.earlier}
         elif clean:
             path.unlink()
     shares: dict[str, Share] = {}
@@ -69,5 +72,10 @@ def survey(store: Store, clean: bool) -> list[Share]:
     return list(shares.values())
 
 
+def _user(plan: StudyPlan) -> User | None:
+    return load(path, User) if (path := _user_path(plan)).is_file() else None
+
+
 def _user_path(plan: StudyPlan) -> Path:
-    return Path(plan.store, USERS, f"{digest(str(Path.cwd()), plan.name)}.json")
+    here = os.path.relpath(Path.cwd(), Path(plan.store).resolve())
+    return Path(plan.store, USERS, f"{digest(here, plan.name)}.json")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -128,7 +129,11 @@ def _case_table(path: Path) -> list[Case]:
     for line, row in rows:
         for key, cell in row.items():
             if key != "name" and cell not in known:
-                known[cell] = parse_yaml(cell, f"{path}: line {line}, column {key}")
+                place = f"{path}: line {line}, column {key}"
+                if cell.startswith("#") or re.fullmatch(r"\d+,\d+.*", cell):
+                    mend = "write a plain number, with a point for decimals"
+                    raise InputError(f"{place}: cannot use {cell!r}; {mend}")
+                known[cell] = parse_yaml(cell, place)
     return [
         (row["name"], {key: known[cell] for key, cell in row.items() if key != "name"})
         for _, row in rows

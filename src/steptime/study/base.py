@@ -106,7 +106,7 @@ class Preset(Settings):
         values = cls.read_file(_locate(Path(name), info))
         if cls.is_file_name(str(values.get("preset"))):
             raise ValueError(f"{name} names another file; copy that one's keys into it")
-        return cls._with_preset(merged(values, changes), info)
+        return cls._with_preset(merged(cls.beneath(values, changes), changes), info)
 
     @classmethod
     def presets(cls) -> dict[str, dict[str, Any]]:
@@ -121,6 +121,11 @@ class Preset(Settings):
         values = _read_yaml(file_version(path))
         if not isinstance(values, dict):
             raise ValueError(f"{path} should be a mapping of keys to values")
+        return values
+
+    @classmethod
+    def beneath(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """Those of a file's values that the changes leave a use for."""
         return values
 
     @classmethod

@@ -6,7 +6,14 @@ from typing import Any
 from steptime.errors import InputError
 from steptime.files import parse_yaml, read_text
 from steptime.inputs import watched
-from steptime.study.sweeps import GRID_KEYS, PRESET_KEYS, with_value
+from steptime.study.axes import read_axes
+from steptime.study.sweeps import (
+    GRID_KEYS,
+    PRESET_KEYS,
+    value_at,
+    with_value,
+    with_values,
+)
 
 # Keys whose text is a path. That of a preset's key is one only if it names a file.
 PATH_KEYS = {"simai", "simai_topology", "links", "table", "bus_bandwidth"}
@@ -27,6 +34,12 @@ def extended(study: Any, folder: Path, chain: tuple[Path, ...] = ()) -> Any:
     result = with_absolute_paths(
         extended(parent, path.parent, (*chain, path.resolve())), path.parent
     )
+    own = with_values({}, {str(key): value for key, value in study.items()})
+    for keys, _ in [] if "sweep" in study else read_axes(result.get("sweep"), None):
+        for key in filter(lambda key: value_at(own, key) is not None, keys):
+            raise InputError(
+                f"{key}: {path} sweeps it; give this study a sweep of its own"
+            )
     for key, value in study.items():
         if key in GRID_KEYS:
             result[key] = value

@@ -134,6 +134,13 @@ class Cluster(Preset, Wiring):
     routing: Literal["adaptive", "ecmp"] = "adaptive"
     prices: Prices | None = None
 
+    @classmethod
+    def beneath(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """A calibrated cluster's constants hold on a topology from a file too."""
+        if changes.keys().isdisjoint(["simai_topology", "links"]):
+            return values
+        return {k: value for k, value in values.items() if k not in Wiring.model_fields}
+
     @model_validator(mode="after")
     def _check_hardware(self) -> Self:
         if self.simai_topology:

@@ -52,6 +52,7 @@ def expand(
             )
     known = {*swept, *(key for _, changes in cases for key in changes)}
     rules, used = read_exclusions(study.get("exclude"), known), set()
+    clashing = [k for k in known if any(k.startswith(f"{each}.") for each in overrides)]
     is_whole = not overrides.keys() & known
     axes = [_without(axis, overrides) for axis in axes]
     count = len(cases) * math.prod(len(rows) for _, rows in axes)
@@ -73,6 +74,11 @@ def expand(
             parts = [f"{k}={as_text(v)}" for k, v in zip(labels, values, strict=True)]
             title = " ".join([case, *parts] if case else parts) or name
             settings = with_values(with_values(base, varied), overrides)
+            for key in clashing:
+                if key in varied and value_at(settings, key) != facts[key]:
+                    raise InputError(
+                        f"{key}: is varied, but --set undoes it; set it by its own name"
+                    )
             variants.append(
                 Variant(title, {key: facts[key] for key in varied}, settings)
             )
@@ -117,9 +123,18 @@ def _labels(keys: list[str]) -> list[str]:
     return [e if ends.count(e) == 1 else k for k, e in zip(keys, ends, strict=True)]
 
 
+def value_at(tree: Any, key: str) -> Any:
+    for part in key.split("."):
+        if isinstance(tree, list):
+            tree = {str(at): each for at, each in enumerate(tree)}
+        tree = tree.get(part) if isinstance(tree, dict) else None
+    return tree
+
+
 def with_values(study: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     """A copy of the study, with values at dotted keys."""
-    for key, value in values.items():
+    # A section comes before its keys, which it would otherwise undo.
+    for key, value in sorted(values.items(), key=lambda item: item[0].count(".")):
         study = with_value(study, key.split("."), value, key)
     return study
 
@@ -141,8 +156,9 @@ def with_value(tree: Any, path: list[str], value: Any, key: str) -> Any:
     if not isinstance(tree, dict | None):
         raise InputError(f"{key}: {as_text(tree)} has no {part!r}; check the key")
     inner = (tree or {}).get(part)
-    if rest and part in PRESET_KEYS and isinstance(inner, str):
+    is_changed = rest or isinstance(value, dict)
+    if is_changed and part in PRESET_KEYS and isinstance(inner, str):
         inner = {"preset": inner}
-    if rest and part in KIND_KEYS and isinstance(inner, str):
+    if is_changed and part in KIND_KEYS and isinstance(inner, str):
         inner = {"kind": inner}
     return (tree or {}) | {part: with_value(inner, rest, value, key)}

@@ -15,9 +15,6 @@ from steptime.workload.modules import compute_s
 from steptime.workload.operators import Operators
 from steptime.workload.transformer import TransformerStep
 
-# The share of 1F1B's bubble that a schedule keeps, if its three passes are equally long.
-BUBBLE_SHARES = {"zb-h1": 1 / 3, "zb-h2": 0, "zb-v": 0, "dualpipe": 1 / 3}
-
 
 def pass_costs_s(
     ops: list[Op], operators: Operators, collective_s: Callable[[Op], float]
@@ -76,7 +73,7 @@ def estimate_s(step: TransformerStep, collective_s: Callable[[Op], float]) -> fl
     held = [module for chunk in step.chunks[::stages] for module in chunk.values()]
     return (
         micro_batches * slowest_s
-        + filling_s * BUBBLE_SHARES.get(step.plan.schedule, 1)
+        + filling_s * step.plan.traits.bubble_share
         + step.state.clear(held).duration_s
         + step.state.update(held).duration_s
         + busy_s * straggling(gpu.speed_spread, step.degrees.ranks // stages)

@@ -84,7 +84,11 @@ def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
         .encode(
             alt.X("size_bytes:Q")
             .scale(type="log", base=2, nice=False)
-            .axis(labelExpr=label, values=ticks if ticks[1:] else sizes, title="Size"),
+            .axis(
+                labelExpr=label,
+                values=ticks if sizes[6:] and ticks[1:] else sizes,
+                title="Size",
+            ),
             alt.Y("bus_bandwidth_gb_per_s:Q").title("Bus bandwidth (GB/s)"),
             alt.Color("line:N").sort(None).legend(title=None, orient="top", columns=6),
             alt.Facet("panel:N", columns=3).sort(None).header(title=None),
