@@ -60,7 +60,8 @@ class Builder:
         settings = stage.settings.model_validate_json(text)
         tables = run_stage(name, settings, list(map(self.get, parents)), origin)
         if stage.key(settings, parents) != key:
-            raise InputError(f"{origin}: a file changed during the run; run it again")
+            what = "a file, the code or a library"
+            raise InputError(f"{origin}: {what} changed during the run; run it again")
         if name not in self.unstored:
             self.store.write(name, key, tables)
         return tables

@@ -135,8 +135,7 @@ def _study_keys() -> dict[str, Schema]:
     }
     bounds = _section(dict.fromkeys(["from", "to", "step", "times"], AMOUNT))
     values = _either(_list_of({}), bounds | {"required": ["from", "to"]})
-    cases = _either(TEXT, cases, _list_of(cases))
-    cases = _list_of(changes | {"required": ["name"]})
+    cases = _either(TEXT, _list_of(changes | {"required": ["name"]}))
     return {
         "extends": TEXT,
         "sweep": MAPPING
