@@ -1,12 +1,14 @@
 """The workflow on a large grid, beside a plain loop over the same scenarios."""
 
 import json
-import resource
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from peers import Rows
 
@@ -31,33 +33,34 @@ GRID = {
 
 
 def large_grid() -> Rows:
+    """The last two each use one core, and run side by side."""
+    run = ["run", "grid.yaml", "--cores"]
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        for work, folder, arguments in [
-            ("10,000 on 2 cores", one, ["run", "grid.yaml", "--cores", "2"]),
-            ("again, with nothing to do", one, ["run", "grid.yaml", "--cores", "2"]),
-            ("10,000 on 1 core", other, ["run", "grid.yaml", "--cores", "1"]),
-            ("10,000 in a plain loop", other, ["simulate", "grid.yaml", "--json"]),
-        ]:
+        for folder in (one, other):
             Path(folder, "grid.yaml").write_text(json.dumps(GRID))
-            yield {"work": work} | _timed(folder, arguments)
+        yield _timed("10,000 on 2 cores", one, [*run, "2"])
+        yield _timed("again, with nothing to do", one, [*run, "2"])
+        with ThreadPoolExecutor() as pool:
+            yield from pool.map(
+                _timed,
+                ["on 1 core", "in a plain loop"],
+                [other, one],
+                [[*run, "1"], ["simulate", "grid.yaml", "--json"]],
+            )
 
 
-def _timed(folder: str, arguments: list[str]) -> dict[str, float]:
-    command = [
-        "env",
-        "POLARS_MAX_THREADS=1",
-        sys.executable,
-        "-m",
-        "steptime",
-        *arguments,
-    ]
-    before, start_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+def _timed(work: str, folder: str, arguments: list[str]) -> dict[str, Any]:
+    command = ["env", "POLARS_MAX_THREADS=1", sys.executable, "-m", "steptime"]
+    start_s, quiet = time.monotonic(), subprocess.DEVNULL
+    with subprocess.Popen(
+        [*command, *arguments], cwd=folder, stdout=quiet, stderr=quiet
+    ) as job:
+        _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise RuntimeError(f"{work}: failed")
     return {
+        "work": work,
         "wall_s": time.monotonic() - start_s,
-        "cpu_s": sum(after[:2]) - sum(before[:2]),
-        "largest_process_so_far_GiB": after.ru_maxrss / 2**20,
-        "stored_MB": sum(p.stat().st_size for p in Path(folder).glob("results/**/*"))
-        / 1e6,
+        "cpu_s": usage.ru_utime + usage.ru_stime,
+        "largest_process_GiB": usage.ru_maxrss / 2**20,
     }

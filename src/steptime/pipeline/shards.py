@@ -135,7 +135,7 @@ def _dealt(
     costs = {key: plans[key].cost_with_unstored(key) for key in keys}
     total_s, dealt_s = sum(cost.cpu_s for cost in costs.values()), 0.0
     # A job takes a second to start, so more work is worth more jobs, and longer ones.
-    count, shards = most or math.ceil(math.sqrt(total_s)), {}
+    count, shards = most or math.ceil(math.sqrt(total_s) / 2), {}
     for key in sorted(keys, key=lambda key: (plans[key].recipes[key].parents[1:], key)):
         plan, at = plans[key], int(dealt_s / total_s * count)
         if at not in shards:
