@@ -27,6 +27,7 @@ OF_A_PLAN = {
     "Layers",
 }
 OF_THE_SWEEP = {
+    "Every scenario",
     "Along each swept key",
     "Time against memory",
     "Step time by scenario",

@@ -171,7 +171,7 @@ def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
         )
         .resolve_scale(y="independent")
     )
-    yield Figure(f"Every scenario, along {along}", chart, rows)
+    yield Figure("Every scenario", chart, rows)
 
 
 @SWEEPS.add
