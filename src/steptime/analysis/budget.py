@@ -2,8 +2,6 @@
 
 import math
 
-from scipy import special
-
 from steptime.errors import InvalidScenario
 from steptime.study.training import Budget
 
@@ -18,6 +16,8 @@ def campaign(budget: Budget, tokens_per_s: float, gpus: int) -> dict[str, float 
         1.0,
     )
     if budget.gpu_mtbf:
+        from scipy import special  # It is slow to load, and few studies need it.
+
         mtbf_s = budget.gpu_mtbf / gpus
         if max(pause_s + (interval_s or 0), budget.restart_time) > 20 * mtbf_s:
             raise InvalidScenario(

@@ -1,5 +1,7 @@
 """The `steptime` command. Commands import their own machinery, to keep --help quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +47,14 @@ class Exports(StrEnum):
     STEP_TIMES = "step-times"
     MATRIX = "matrix"
     END_TO_END = "end-to-end"
+
+
+@app.callback()
+def start() -> None:
+    # The libraries make a million objects that last, and searching them for cycles, as they
+    # load and again at the exit, is a fifth of a small run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

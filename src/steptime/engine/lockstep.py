@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from steptime.arrays import Array, classes, fingerprint
 from steptime.engine.folding import Folded, Kinds, leave_unfolded
@@ -18,6 +17,8 @@ from steptime.engine.problem import Problem
 
 def in_lockstep(problem: Problem, team: Array) -> Folded:
     """Merge the ranks of each team, if they compute alike. Tasks may have no parents."""
+    from scipy.sparse import csgraph  # It is slow to load, and few runs need it.
+
     alike = Kinds(*classes(fingerprint(team, problem.roles, *problem.factors.T)))
     is_whole = alike.sizes[alike.of] == np.bincount(team)[team]
     ranks = Kinds(*classes(np.where(is_whole, alike.of, -1 - np.arange(len(team)))))

@@ -16,7 +16,7 @@ from steptime.tables import Tables
 
 FORMAT_VERSION = 1
 # Unless others are asked for. Every stage is shown, however many there are.
-MOST_RANKS, MOST_SPANS = 32, 60_000
+MOST_RANKS, MOST_SPANS = 32, 50_000
 STEP_LANES = ["Iteration", "FP_BP", "Iteration Refresh", "Data_aug Bound", "GetNext"]
 
 
@@ -70,6 +70,8 @@ def write_timeline(path: Path, tables: Tables, asked: Sequence[int]) -> None:
         *_counters(spans),
     ]
     events = ",".join(part.write_json()[1:-1] for part in parts if len(part))
+    # Empty labels would be half the file. Text cannot match, as it escapes quotes.
+    events = re.sub(r',"\w+":null', "", events)
     about = json.dumps({"version": FORMAT_VERSION, "marks": marks.to_dicts()})
     path.write_text(
         f'{{"steptime":{about},"displayTimeUnit":"ms","traceEvents":[{events}]}}',
@@ -119,24 +121,11 @@ def _microseconds(name: str) -> pl.Expr:
 
 def _work_slices(spans: pl.DataFrame) -> pl.DataFrame:
     waited_us = (_microseconds("joined_s") - _microseconds("start_s")).round(3)
-    labels = [
-        "job",
-        "iteration",
-        "layer",
-        "phase",
-        "micro_batch",
-        "collective",
-        "dimension",
-    ]
-    labels += [
-        "group",
-        "communicator",
-        "position",
-        "peer",
-        "members",
-        "size_bytes",
-        "repeats",
-    ]
+    labels = (
+        "iteration layer phase micro_batch collective dimension group communicator "
+    )
+    labels += "position peer members size_bytes"
+    usual = {"job": 0, "repeats": 1}
     return spans.select(
         "rank",
         "start_s",
@@ -145,7 +134,9 @@ def _work_slices(spans: pl.DataFrame) -> pl.DataFrame:
         name=pl.concat_str("name", "collective", separator=" ", ignore_nulls=True),
         cat=pl.col("kind").cast(pl.String),
         args=pl.struct(
-            *(name for name in labels if name in spans), waited_for_peers_us=waited_us
+            *(name for name in labels.split() if name in spans),
+            *(pl.col(name).replace(value, None) for name, value in usual.items()),
+            waited_for_peers_us=waited_us.replace(0, None),
         ),
     )
 

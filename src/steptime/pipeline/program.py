@@ -10,7 +10,6 @@ from steptime.study.workloads import SingleCollective
 from steptime.tables import FACTORS, RANKS, WORK, Tables, table
 from steptime.workload.builder import Op, Program
 from steptime.workload.explicit import ExplicitProgram
-from steptime.workload.replay import replay_program
 from steptime.workload.simai import simai_program
 from steptime.workload.transformer import TransformerStep
 
@@ -84,6 +83,8 @@ def _lower(job: JobProgram) -> Lowered:
     if job.simai:
         return simai_program(job.simai, job.degrees), {}, None, {}
     if job.replay:
+        from steptime.workload.replay import replay_program
+
         program, work = replay_program(job.replay, job.degrees.ranks)
         return program, work, program.layout, {}
     if job.sharding:

@@ -36,7 +36,6 @@ from steptime.study.workloads import (
     SingleCollective,
     TracedWorkload,
 )
-from steptime.workload.replay import ranks_of_replay
 from steptime.workload.simai_file import read_simai_workload
 from steptime.workload.simai_plan import plan_of
 from steptime.workload.transformer_plan import pipeline_of
@@ -105,6 +104,8 @@ def _program(
         simai = SimaiRun(file=workload.simai, vpp=plan.vpp, schedule=plan.schedule)
     replay = None
     if isinstance(workload, TracedWorkload):
+        from steptime.workload.replay import ranks_of_replay
+
         gpus = ranks_of_replay(workload, gpus, is_asked=job.gpus is not None)
         gpu = cluster.gpu if isinstance(workload, ChakraWorkload) else None
         replay = Replay(traces=workload, processor=gpu.part(Processor) if gpu else None)
