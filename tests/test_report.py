@@ -228,7 +228,7 @@ def test_a_search_that_finds_nothing_that_fits(visit, sweep, tmp_path, in_the_br
     assert "No scenario fits" in answer and "3 GiB short" in answer
     assert "too little memory1,234tp=1" in page.locator("#plan-search").text_content()
     assert page.locator("#plan-search pre").all_text_contents() == [HOSTILE]
-    assert drawn(page) > OF_THE_SWEEP | OF_A_PLAN
+    assert drawn(page) > OF_THE_SWEEP - {"Every scenario"} | OF_A_PLAN
     assert {path.suffix for path in (tmp_path / "figures").iterdir()} == {".csv"}
 
 

@@ -69,7 +69,8 @@ def simulate_study(study: dict[str, Any], overrides: dict[str, Any]) -> Simulate
 
 
 def simulate(scenario: PlannedScenario) -> Simulated:
-    tables, program = next(run_scenarios([scenario])), scenario.settings["program"]
+    tables = next(run_scenarios([scenario.up_to("metrics")]))
+    program = scenario.settings["program"]
     assert isinstance(program, ProgramSettings)
     calls = tables["collective_metrics"].select(
         "group_name", "collective", "size_bytes", "time_s"
