@@ -171,7 +171,9 @@ def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
         )
         .resolve_scale(y="independent")
     )
-    yield Figure("Every scenario", chart, rows)
+    too_big = sum(line["fits"] == 0 for line in lines)
+    caption = f"The lines include {too_big} that do not fit." if too_big else ""
+    yield Figure("Every scenario", chart, rows, caption=caption)
 
 
 @SWEEPS.add
