@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 
 Study = dict[str, Any]
 

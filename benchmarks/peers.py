@@ -13,10 +13,10 @@ from timing import in_this_process
 
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
+from steptime.settings.dotted import with_values
 from steptime.simulation.flow_log import log_flows
 from steptime.simulation.transport import SimaiTransport
 from steptime.study.reader import expand_study
-from steptime.study.sweeps import with_values
 
 Rows = Iterator[dict[str, Any]]
 SYSTEM_PYTHON = "/usr/bin/python3"

@@ -23,7 +23,7 @@ from timing import in_new_process
 from steptime.locations import PROJECT
 from steptime.output.charts import as_svg
 from steptime.pipeline.local import run_study
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 
 SCENARIOS_COMPARED = 60
 NEEDS = {"packets": "simai", "analytical": "simai", "traces": "traces"}

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from steptime.cli.main import app
 from steptime.pipeline.local import run_study, run_variants
-from steptime.study.base import merged
+from steptime.settings.dotted import laid_over
 
 TINY_MODEL = {"layers": 8, "hidden": 1024, "heads": 8, "vocab": 8192}
 # NCCL with no overhead at all, so that closed forms hold exactly.
@@ -35,6 +35,16 @@ IDEAL = {
     "collectives": {"protocol": "simple"},
 }
 NIC, NVLINK = 50e9, 450e9
+
+
+def merged(study, more):
+    """As `extends` does it, but the keys of a model or a workload merge too."""
+    both = {
+        key: study[key] | more[key]
+        for key in ("model", "workload")
+        if isinstance(study.get(key), dict) and isinstance(more.get(key), dict)
+    }
+    return laid_over(study, more | both)
 
 
 def collective(name, size, gpus, /, **more):

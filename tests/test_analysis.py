@@ -5,14 +5,13 @@ import random
 import numpy as np
 import polars as pl
 import pytest
-from studies import collective, run, training
+from studies import collective, merged, run, training
 
 from steptime.analysis.advice import advise
 from steptime.analysis.outliers import erratic_collectives, uneven_ranks, votes
 from steptime.analysis.steps import marks_of, step_metrics
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_variant
-from steptime.study.base import merged
 from steptime.study.reporting import Source
 from steptime.tables import MARKS, SPANS, from_rows
 

@@ -14,14 +14,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from studies import TINY_MODEL, command, json_lines, training, write
+from studies import TINY_MODEL, command, json_lines, merged, training, write
 
 import steptime
 from steptime.pipeline import filling, jobs
 from steptime.pipeline.configuration import Configuration, plan_path
 from steptime.pipeline.publishing import is_published, publish
 from steptime.pipeline.shards import plan_jobs
-from steptime.study.base import merged
 
 STUDY = training(
     16, model="model.yaml", parallel={"pp": 2}, report={"what_if": False}

@@ -8,7 +8,7 @@ from steptime.calibration import training as published
 from steptime.calibration.nccl_logs import read_nccl_log
 from steptime.calibration.steps import simulate_study
 from steptime.errors import InputError
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 from steptime.vocabulary import bus_factor
 
 SIZES = [2**power for power in range(10, 34)]

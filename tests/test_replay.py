@@ -6,14 +6,13 @@ import json
 import polars as pl
 import pytest
 from pytest import approx
-from studies import IDEAL, NVLINK, TINY_MODEL, run
+from studies import IDEAL, NVLINK, TINY_MODEL, merged, run
 from trace_files import Kineto, notes, write_chakra
 
 from steptime.errors import InputError
 from steptime.pipeline.planning import plan_scenarios
 from steptime.pipeline.stages import STAGES
 from steptime.profiles.chakra import NodeType
-from steptime.study.base import merged
 from steptime.study.reader import expand_study
 
 US = 1e-6

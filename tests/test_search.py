@@ -13,10 +13,10 @@ from steptime.pipeline.local import run_variants
 from steptime.search.launching import megatron_flags
 from steptime.search.space import Space
 from steptime.search.trials import Trials
+from steptime.settings.dotted import with_values
 from steptime.study.megatron import Flags, study_keys
 from steptime.study.reader import expand_study
 from steptime.study.searching import SEARCHED
-from steptime.study.sweeps import with_values
 
 MODEL = {"layers": 8, "hidden": 4096, "heads": 32, "vocab": 32000, "gated_mlp": True}
 

@@ -8,7 +8,7 @@ import pytest
 from studies import run, step_s, training
 
 from steptime.analysis.exposure import BREAKDOWN
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 
 # Work that ends sooner can meet other traffic that it would have missed, and faster
 # hardware can change NCCL's choice of algorithm. docs/simulation.md states this margin.

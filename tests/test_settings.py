@@ -11,10 +11,10 @@ from studies import collective, training
 
 from steptime.errors import InputError
 from steptime.pipeline.local import run_variants
-from steptime.study.base import Settings
+from steptime.settings.base import Settings
+from steptime.settings.dotted import with_values
 from steptime.study.reader import expand_study
 from steptime.study.scenario import Scenario
-from steptime.study.sweeps import with_values
 
 # Each of these is a file, a list of things or a search, and has tests of its own.
 ELSEWHERE = {

@@ -5,11 +5,19 @@ import sys
 
 import polars as pl
 import pytest
-from studies import collective, command, json_lines, run, summary, training, write
+from studies import (
+    collective,
+    command,
+    json_lines,
+    merged,
+    run,
+    summary,
+    training,
+    write,
+)
 from test_sharding_onnx import MLP, WEIGHTS, attention, save
 
 from steptime.errors import InputError
-from steptime.study.base import merged
 
 TIGHT = {"device_memory_capacity": "1 GiB"}
 

@@ -3,7 +3,7 @@
 import pytest
 from studies import collective, command, json_lines, training, write
 
-from steptime.study.units import parse_bandwidth, parse_size_bytes
+from steptime.settings.units import parse_bandwidth, parse_size_bytes
 
 STUDY = """\
 cluster:

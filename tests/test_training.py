@@ -9,8 +9,8 @@ import pytest
 from studies import TINY_MODEL, carried, run, summary, training
 
 from steptime.analysis.exposure import BREAKDOWN
+from steptime.settings.dotted import with_values
 from steptime.study.reader import parse_overrides
-from steptime.study.sweeps import with_values
 
 HIDDEN, LAYERS = TINY_MODEL["hidden"], TINY_MODEL["layers"]
 

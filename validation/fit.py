@@ -19,7 +19,7 @@ from steptime.calibration.fitting import (
     typical_loss,
 )
 from steptime.calibration.steps import Simulated
-from steptime.files import write_yaml
+from steptime.files.yaml import write_yaml
 from steptime.locations import PRESETS
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steptime.files import chakra_files
+from steptime.files.traces import chakra_files
 from steptime.pipeline.local import run_study
 from steptime.profiles.reader import read_profiles
 

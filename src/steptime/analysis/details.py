@@ -7,8 +7,8 @@ from steptime.analysis.diagnosis import diagnose
 from steptime.analysis.exposure import exposure_s
 from steptime.analysis.metrics import rank_shares
 from steptime.analysis.steps import IS_COMPUTE, marks_of
+from steptime.settings.base import Settings
 from steptime.simulation.binding import place_flows, rank_factors
-from steptime.study.base import Settings
 from steptime.tables import MATRIX, Tables, conform
 
 # Of the ranks whose spans are known, the matrix has these first, and one of each class.

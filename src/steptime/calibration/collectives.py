@@ -12,7 +12,7 @@ from steptime.calibration.fitting import Case, Constant, Settings, predict
 from steptime.collectives.nccl_model import TUNINGS
 from steptime.locations import MEASUREMENTS
 from steptime.pipeline.local import run_variants
-from steptime.study.base import find_preset, load_presets
+from steptime.settings.presets import find_preset, load_presets
 from steptime.study.gpus import Generation
 
 LARGE_BYTES = 128 * 2**20

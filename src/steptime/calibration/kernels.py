@@ -12,7 +12,7 @@ from steptime.arrays import Array
 from steptime.calibration.fitting import Case, Constant, Settings
 from steptime.locations import MEASUREMENTS
 from steptime.pipeline.local import run_study
-from steptime.study.base import load_presets
+from steptime.settings.presets import load_presets
 from steptime.study.gpus import Gpu
 from steptime.workload.kernels import Kernels
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from steptime.errors import InputError, suggest
-from steptime.files import read_text
+from steptime.files.plain import read_text
 from steptime.vocabulary import Collective, bus_factor
 
 # What `mpirun --tag-output` and `srun -l` put before each line.

@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from steptime.arrays import Array
 from steptime.calibration.fitting import Case, Constant, fit, predict, typical_loss
 from steptime.errors import InputError
-from steptime.study.base import explain, load_presets
+from steptime.settings.base import explain
+from steptime.settings.dotted import with_values
+from steptime.settings.presets import load_presets
 from steptime.study.hardware import Cluster
-from steptime.study.sweeps import with_values
 
 OWN = "own"
 UNIT_SCALES = {"": 1, "us": 1e-6, "GB/s": 1e9}

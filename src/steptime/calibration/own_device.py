@@ -13,7 +13,7 @@ from torch.utils import benchmark
 from steptime.calibration.kernels import constants_of_kernels, kernel_cases
 from steptime.calibration.own import OWN, Evidence, gpu_preset
 from steptime.errors import InputError
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 
 # A shape grows until it takes this long, so that a slow device is done in seconds too.
 LONGEST_US = 10_000

@@ -17,7 +17,7 @@ from steptime.calibration.fitting import predict
 from steptime.calibration.nccl_logs import Sweep, read_nccl_log
 from steptime.calibration.own import OWN, Evidence, gpu_preset
 from steptime.errors import InputError
-from steptime.study.sweeps import with_values
+from steptime.settings.dotted import with_values
 from steptime.vocabulary import Collective
 
 NIC_SPEEDS = [f"{speed} Gb/s" for speed in (400, 200, 800, 100, 50, 25, 10)]

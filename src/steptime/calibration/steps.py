@@ -14,10 +14,10 @@ from steptime.arrays import Array
 from steptime.calibration.fitting import Case, Constant, Settings
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import PlannedScenario, plan_scenarios
-from steptime.study.base import load_presets
+from steptime.settings.presets import load_presets
+from steptime.settings.units import parse_duration_s
 from steptime.study.reader import expand_study
 from steptime.study.stages import JobProgram, ProgramSettings
-from steptime.study.units import parse_duration_s
 from steptime.workload.builder import Op
 from steptime.workload.estimate import estimate_s
 from steptime.workload.transformer import TransformerStep

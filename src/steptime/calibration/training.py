@@ -16,7 +16,7 @@ from steptime.calibration.steps import (
     step_case,
 )
 from steptime.locations import MEASUREMENTS
-from steptime.study.base import load_presets
+from steptime.settings.presets import load_presets
 from steptime.study.gpus import Generation
 from steptime.study.hardware import Wiring
 from steptime.study.models import Model

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.inputs import watching
+from steptime.files.versions import watching
 from steptime.output import formats
 from steptime.output.database import query
 from steptime.pipeline import jobs

@@ -13,7 +13,8 @@ from steptime.calibration.own_logs import evidence_of_logs
 from steptime.calibration.own_steps import evidence_of_steps
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files import write_yaml
+from steptime.files.plain import unzipped
+from steptime.files.yaml import is_yaml, write_yaml
 from steptime.output import formats
 from steptime.study.reader import parse_overrides
 
@@ -35,7 +36,7 @@ def calibrate_cluster(
     overrides: list[str],
     as_json: bool,
 ) -> None:
-    if output.suffix.lower() not in (".yaml", ".yml"):
+    if not is_yaml(output) or output != unzipped(output):
         raise InputError(f"{output}: end the preset's name with .yaml")
     if output.is_file() and HEADING.encode() not in output.read_bytes():
         raise InputError(
@@ -66,7 +67,7 @@ def _evidence(
     device: str | None,
     overrides: dict[str, Any],
 ) -> Evidence:
-    are_studies = {path.suffix.lower() in (".yaml", ".yml") for path in files}
+    are_studies = set(map(is_yaml, files))
     if len(are_studies) + bool(device) != 1:
         raise InputError(
             "give one of: nccl-tests logs, studies with measured steps, --device"

@@ -10,8 +10,9 @@ import polars as pl
 
 from steptime.cluster.simai_topology import simai_topology_text
 from steptime.errors import InputError, suggest
-from steptime.files import replacing
-from steptime.output.database import inert
+from steptime.files.delimited import inert
+from steptime.files.plain import replacing
+from steptime.files.yaml import is_yaml
 from steptime.output.foreign import cluster_parallel, end_to_end, step_trace
 from steptime.output.timeline import write_timeline
 from steptime.pipeline.local import run_scenarios
@@ -76,7 +77,7 @@ def export_run(
         raise InputError(f"{output}: end the name with {' or '.join(suffixes)}")
     if what == "flows":
         overrides["simulation.fidelity"] = "flow"
-    if source.suffix.lower() in (".yaml", ".yml"):
+    if is_yaml(source):
         scenario = one_scenario(source, name, overrides)
     elif (source / "results.sqlite").exists():
         raise InputError(

@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 from steptime.errors import InputError
-from steptime.files import parse_yaml, read_text, write_yaml
+from steptime.files.plain import read_text, unzipped
+from steptime.files.yaml import read_yaml, write_yaml
 from steptime.locations import PROJECT
 from steptime.pipeline.planning import plan_scenarios
+from steptime.settings.dotted import with_values
 from steptime.study import megatron
 from steptime.study.reader import expand_study, parse_overrides
-from steptime.study.sweeps import with_values
 
 STARTER = PROJECT / "config" / "studies" / "llama3-70b.yaml"
 
@@ -19,7 +20,7 @@ def write_study(path: Path, command: str | None, assignments: list[str]) -> None
         raise InputError(f"{path}: exists already; give another name")
     overrides, remarks, origin = parse_overrides(assignments), [], str(path)
     if command is None:
-        study = parse_yaml(read_text(STARTER), str(STARTER))
+        study = read_yaml(STARTER)
         study["sweep"] = {k: v for k, v in study["sweep"].items() if k not in overrides}
     else:
         is_file = "--" not in command
@@ -35,7 +36,7 @@ def write_study(path: Path, command: str | None, assignments: list[str]) -> None
         study = with_values({"cluster": {"gpu": "H100"}}, keys)
     study = with_values(study, overrides)
     try:
-        scenarios = expand_study(path.stem, study, path.parent, {})
+        scenarios = expand_study(unzipped(path).stem, study, path.parent, {})
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
     plan_scenarios(origin, scenarios)

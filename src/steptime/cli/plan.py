@@ -8,13 +8,14 @@ from typing import Any
 from steptime.cli.simulate import COLUMNS
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files import as_text, replacing
+from steptime.files.plain import replacing
+from steptime.files.yaml import as_text
 from steptime.output import formats
 from steptime.output.scenarios import plan_lines
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
+from steptime.settings.dotted import with_values
 from steptime.study.reader import parse_overrides, read_study
-from steptime.study.sweeps import with_values
 
 SPLIT = "parallel.layers_per_chunk"
 FALLEN: Columns = {

@@ -9,6 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from steptime.errors import InputError
+from steptime.files.plain import unzipped
+from steptime.files.yaml import is_yaml
 from steptime.locations import PROJECT
 from steptime.pipeline.records import LAST_ERROR, RESULTS, WORK
 
@@ -19,8 +21,8 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     for argument in arguments:
         is_first = not options and not argument.startswith("-")
         is_value = bool(options) and options[-1].startswith("--configfile")
-        is_yaml = argument.lower().endswith((".yaml", ".yml")) and argument[0] != "-"
-        if is_first or (is_yaml and not is_value):
+        is_study = is_yaml(Path(argument)) and argument[0] != "-"
+        if is_first or (is_study and not is_value):
             studies.append(Path(argument))
         else:
             options.append(argument)
@@ -51,7 +53,7 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     )
     if status and LAST_ERROR.is_file():
         raise InputError(LAST_ERROR.read_text(encoding="utf-8"))
-    for report in (RESULTS / path.stem / "report.html" for path in studies):
+    for report in (RESULTS / unzipped(path).stem / "report.html" for path in studies):
         if status == 0 and report.is_file():
             print(report)
     return status

@@ -9,7 +9,8 @@ import polars as pl
 
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files import parse_yaml, read_text
+from steptime.files.plain import unzipped
+from steptime.files.yaml import read_yaml
 from steptime.output import formats
 from steptime.output.scenarios import scenario_line
 from steptime.pipeline.local import run_scenarios
@@ -46,7 +47,7 @@ def shard_study(study: Path, overrides: list[str], as_json: bool) -> None:
 
 
 def _read(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
-    study = parse_yaml(read_text(path), str(path))
+    study = read_yaml(path)
     try:
         if isinstance(study, dict):
             if "jobs" in study:
@@ -54,7 +55,7 @@ def _read(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
             if not _is_sharding(study.get("search")):
                 study = _without_plan(study)
             study["search"] = study.get("search", {}) | {"kind": "sharding"}
-        return expand_study(path.stem, study, path.parent, overrides)
+        return expand_study(unzipped(path).stem, study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

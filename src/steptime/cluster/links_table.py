@@ -1,7 +1,7 @@
 """Reading any graph from a table of links."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from steptime import limits
 from steptime.cluster.blueprint import Blueprint, wire_unlabelled
 from steptime.errors import InputError
-from steptime.files import read_rows
-from steptime.inputs import file_version
-from steptime.study.units import parse_bandwidth, parse_duration_s
+from steptime.files.delimited import read_rows
+from steptime.files.versions import cached_reader
+from steptime.settings.units import parse_bandwidth, parse_duration_s
 
 GPU_NAME = re.compile(r"gpu(0|[1-9]\d{0,8})")
 
@@ -21,13 +21,8 @@ def node_name(text: str) -> str:
     return re.sub(r"(?<=[a-z])[ _-]*0*(?=\d+$)", "", text.strip().casefold())
 
 
+@cached_reader
 def read_links_table(path: Path) -> Blueprint:
-    return _read(file_version(path))
-
-
-@lru_cache(maxsize=16)
-def _read(version: tuple[Path, int, int]) -> Blueprint:
-    path = version[0]
     bandwidth, duration = cache(parse_bandwidth), cache(parse_duration_s)
     cables = []
     first_line: dict[tuple[str, str], int] = {}

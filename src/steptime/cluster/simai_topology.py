@@ -1,7 +1,7 @@
 """Reading and writing SimAI's topology files."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,9 @@ import polars as pl
 from steptime import limits
 from steptime.cluster.blueprint import Blueprint, wire_unlabelled
 from steptime.errors import InputError
-from steptime.files import read_words
-from steptime.inputs import file_version
-from steptime.study.units import parse_bandwidth, parse_duration_s
+from steptime.files.plain import read_words
+from steptime.files.versions import cached_reader
+from steptime.settings.units import parse_bandwidth, parse_duration_s
 from steptime.tables import Tables
 
 HEADER = "nodes, GPUs per server, NVSwitches, switches, links and the GPU type"
@@ -46,13 +46,8 @@ def simai_topology_text(tables: Tables, gpus_per_node: int, gpu_type: str) -> st
     return "\n".join(lines) + "\n"
 
 
+@cached_reader
 def read_simai_topology(path: Path) -> SimaiTopology:
-    return _read(file_version(path))
-
-
-@lru_cache(maxsize=16)
-def _read(version: tuple[Path, int, int]) -> SimaiTopology:
-    path = version[0]
     lines = read_words(path)
 
     def refuse(line: int, problem: str) -> InputError:

@@ -12,7 +12,7 @@ from steptime.cluster.fabrics import nodes_per_leaf
 from steptime.cluster.links_table import read_links_table
 from steptime.cluster.simai_topology import read_simai_topology
 from steptime.errors import InvalidScenario
-from steptime.study.base import load_presets
+from steptime.settings.presets import load_presets
 from steptime.study.gpus import Generation, Gpu
 from steptime.study.hardware import Cluster, IntraNode, Wiring
 from steptime.study.stages import Host, TopologySettings

@@ -1,6 +1,5 @@
 """Writing a study's SQLite database and its summary."""
 
-import csv
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -8,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from steptime.files import as_text
+from steptime.files.delimited import write_csv
+from steptime.files.yaml import as_text
 from steptime.sources import dependency_versions
 
 if TYPE_CHECKING:
@@ -107,12 +107,8 @@ class Database:
 
 def write_summary(path: Path, lines: list[dict[str, Any]]) -> None:
     names = [name for name in _columns(lines) if name != "scenario"]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(inert, names))
-        writer.writerows(
-            [inert(_cell(line.get(name))) for name in names] for line in lines
-        )
+    rows = ([_cell(line.get(name)) for name in names] for line in lines)
+    write_csv(path, [names, *rows])
 
 
 def query(path: Path, sql: str, *values: Any) -> list[dict[str, Any]]:
@@ -133,11 +129,3 @@ def _cell(value: Any) -> Any:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def inert(value: Any) -> Any:
-    """Keep a spreadsheet from running text as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(
-        ("=", "+", "-", "@")
-    )
-    return "'" + value if is_formula else value

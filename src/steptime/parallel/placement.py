@@ -7,7 +7,7 @@ import numpy as np
 
 from steptime.arrays import Array
 from steptime.errors import InputError, InvalidScenario
-from steptime.files import read_rows
+from steptime.files.delimited import read_rows
 from steptime.study.conditions import Axis
 from steptime.study.stages import GroupsSettings, PlacedJob
 

@@ -14,8 +14,8 @@ from steptime.pipeline.building import Builder
 from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.pipeline.records import DETAILED, FEATURED, Entry, StudyPlan
 from steptime.pipeline.store import Store
+from steptime.settings.dotted import with_values
 from steptime.study.reporting import Source
-from steptime.study.sweeps import with_values
 from steptime.tables import REFUSAL, Tables, table
 
 

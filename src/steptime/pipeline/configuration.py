@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steptime.errors import InputError, suggest
-from steptime.inputs import content_digest
+from steptime.files.plain import unzipped
+from steptime.files.versions import content_digest
 from steptime.pipeline import usage
 from steptime.pipeline.records import RESULTS, WORK, StudyPlan, load, save
 from steptime.sources import digest, package_digest
@@ -42,9 +43,9 @@ def _check_names(studies: list[Path]) -> None:
     if not studies:
         raise InputError("config: studies names no file; list at least one")
     for path in studies:
-        check_name(path, path.stem)
-        if [each.stem for each in studies].count(path.stem) > 1:
-            problem = f"another study also writes {RESULTS / path.stem}"
+        check_name(path, unzipped(path).stem)
+        if [unzipped(each).stem for each in studies].count(unzipped(path).stem) > 1:
+            problem = f"another study also writes {RESULTS / unzipped(path).stem}"
             raise InputError(f"{path}: {problem}; rename one")
 
 
@@ -61,7 +62,7 @@ def current_plan(path: Path, config: Configuration) -> StudyPlan:
     """Planning a large grid is slow, so a plan lasts while what it read is the same."""
     asked = digest(str(path.absolute()), str(config.store), *config.assignments)
     try:
-        plan = load(plan_path(path.stem), StudyPlan)
+        plan = load(plan_path(unzipped(path).stem), StudyPlan)
         if (plan.asked, plan.code) == (asked, package_digest()) and all(
             content_digest(Path(each)) == known for each, known in plan.inputs.items()
         ):

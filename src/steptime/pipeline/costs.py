@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from steptime.files import profile_files
+from steptime.files.traces import profile_files
 from steptime.pipeline.planning import PlannedScenario
 from steptime.pipeline.records import Cost
 from steptime.study.reporting import MeasuredRun

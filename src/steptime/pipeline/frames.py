@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from steptime.inputs import watching
+from steptime.files.versions import watching
 from steptime.output.database import query
 from steptime.pipeline.aggregation import aggregate
 from steptime.pipeline.study_plans import plan_whole

@@ -5,7 +5,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from steptime.files import parse_yaml, read_text, replacing, yaml_text
+from steptime.files.plain import replacing
+from steptime.files.yaml import read_yaml, yaml_text
 from steptime.locations import PACKAGE, PROJECT
 from steptime.pipeline.records import WORK
 from steptime.sources import dependency_versions, digest
@@ -24,7 +25,7 @@ def environment_file(in_conda: bool) -> str:
     """It is pinned to this process's versions, since the store's keys depend on them."""
     if not in_conda:
         return str(ENVIRONMENT)
-    environment = parse_yaml(read_text(ENVIRONMENT), str(ENVIRONMENT))
+    environment = read_yaml(ENVIRONMENT)
     versions = dependency_versions()
     minor = versions.pop("python").rpartition(".")[0]
     _, *others, from_pip = environment["dependencies"]

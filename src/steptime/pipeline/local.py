@@ -10,7 +10,7 @@ from steptime.errors import InputError, InvalidScenario
 from steptime.output.scenarios import plan_lines, scenario_line
 from steptime.pipeline.planning import PlannedScenario, plan_scenarios
 from steptime.pipeline.stages import STAGES
-from steptime.study.base import Settings
+from steptime.settings.base import Settings
 from steptime.study.reader import expand_study
 from steptime.tables import REFUSAL, Tables, table
 

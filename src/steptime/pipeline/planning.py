@@ -7,8 +7,8 @@ from typing import Any, Self
 from steptime.errors import InputError, InvalidScenario
 from steptime.pipeline.resolve import resolve
 from steptime.pipeline.stages import CHAIN, STAGES
+from steptime.settings.base import Settings
 from steptime.sources import digest
-from steptime.study.base import Settings
 from steptime.study.reader import NamedScenario, expand_study, read_study
 from steptime.study.reporting import MeasuredRun, Source
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TextIO
 
-from steptime.files import replacing
+from steptime.files.plain import replacing
 from steptime.pipeline.records import RESULTS, WORK, load, save
 
 OUTPUTS = ["results.sqlite", "summary.csv", "report.html", "timelines", "figures"]

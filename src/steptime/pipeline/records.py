@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from steptime.files import replacing
+from steptime.files.plain import replacing
 
 Record = TypeVar("Record")
 

@@ -11,7 +11,7 @@ from steptime.collectives.algorithms import check_names
 from steptime.errors import InputError, InvalidScenario
 from steptime.parallel.degrees import fit_degrees
 from steptime.parallel.placement import place_jobs
-from steptime.study.base import Settings
+from steptime.settings.base import Settings
 from steptime.study.conditions import Fault
 from steptime.study.gpus import Gpu, Processor, Signalling
 from steptime.study.hardware import Network

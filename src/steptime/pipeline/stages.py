@@ -3,9 +3,9 @@
 import pkgutil
 from dataclasses import dataclass
 
+from steptime.settings.base import Settings
 from steptime.sources import code_digest, digest, library_versions
 from steptime.study import stages as settings
-from steptime.study.base import Settings
 from steptime.study.reporting import MeasuredRun, Source
 from steptime.tables import Tables
 

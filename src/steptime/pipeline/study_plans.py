@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from steptime.inputs import content_digest, watching
+from steptime.files.plain import unzipped
+from steptime.files.versions import content_digest, watching
 from steptime.pipeline.building import recipes_of
 from steptime.pipeline.costs import costs_of
 from steptime.pipeline.planning import plan_measured, plan_scenarios
@@ -26,7 +27,7 @@ def plan_file(path: Path, assignments: list[str], store: Path) -> StudyPlan:
 def plan_whole(path: Path, study: Study, inputs: set[Path], store: Path) -> StudyPlan:
     plan = StudyPlan(
         cost=Cost(0, 0),
-        name=path.stem,
+        name=unzipped(path).stem,
         path=str(path.absolute()),
         folder=str(path.parent.absolute()),
         store=str(store),

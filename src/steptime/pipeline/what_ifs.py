@@ -8,7 +8,7 @@ import polars as pl
 
 from steptime.analysis.metrics import measure
 from steptime.errors import InputError
-from steptime.files import as_text
+from steptime.files.yaml import as_text
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_variant
 from steptime.simulation.simulate import simulate

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from steptime import limits
 from steptime.errors import InputError
-from steptime.files import read_bytes
+from steptime.files.plain import read_bytes
 
 # An attribute has one of these, under the odd numbers from 3. Its lists are not needed.
 SCALARS = [

@@ -14,7 +14,7 @@ from msgspec import Meta, Raw, Struct
 from steptime import limits
 from steptime.arrays import Array
 from steptime.errors import InputError
-from steptime.files import read_bytes
+from steptime.files.plain import read_bytes
 
 T = TypeVar("T")
 Rank = Annotated[int, Meta(ge=0, lt=limits.GPUS)]

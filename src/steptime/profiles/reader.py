@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from steptime.errors import InputError
-from steptime.files import profile_files
+from steptime.files.traces import profile_files
 from steptime.profiles.document import Document, load_document
 from steptime.profiles.kineto import is_kineto, read_kineto
 from steptime.profiles.merging import merge_rank

@@ -1,13 +1,11 @@
 """msprof's step trace as CSV."""
 
-import csv
-import itertools
 import re
 from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
-from steptime.files import find_headers, read_text
+from steptime.files.delimited import Cells, read_cells
 from steptime.profiles.document import NS_PER_US, Document
 from steptime.profiles.msprof import REDUCE, device_in_path, model_id, part_of
 from steptime.profiles.recording import Recording
@@ -28,36 +26,22 @@ def is_step_table(document: Document) -> bool:
 
 
 def read_step_table(document: Document) -> list[Recording]:
-    lines = read_text(document.path).splitlines(keepends=True)
     work: dict[int, Rows] = defaultdict(list)
     steps: dict[int, Rows] = defaultdict(list)
-    found = next(find_headers(lines, [ITERATION, END, DURATION]), None)
-    if found is None:
-        columns = "Iteration ID, Iteration End(us) and Iteration Time(us)"
-        raise document.refuse(f"has no header; name the columns {columns}")
-    header_line, delimiter, names = found
-    header = [name.replace("_", " ") for name in names]
-    reader = csv.reader(lines[header_line:], delimiter=delimiter)
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                named = itertools.zip_longest(
-                    header, map(str.strip, cells), fillvalue=""
-                )
-                device, step, reduces = _row(list(named), device_in_path(document.path))
-                steps[device].append(step)
-                work[device] += reduces
-    except (ValueError, csv.Error) as error:
-        place = f"line {header_line + reader.line_num}"
-        raise document.refuse(
-            f"{place}: {error}; use the file as msprof wrote it"
-        ) from None
-    if not steps:
-        raise document.refuse("has no rows below its header; export it again")
+    *_, rows = read_cells(document.path, [ITERATION, END, DURATION])
+    for line, cells in rows:
+        named = [(name.replace("_", " "), cell) for name, cell in cells]
+        try:
+            device, step, reduces = _row(named, device_in_path(document.path))
+        except ValueError as error:
+            mend = "use the file as msprof wrote it"
+            raise document.refuse(f"line {line}: {error}; {mend}") from None
+        steps[device].append(step)
+        work[device] += reduces
     return [part_of(document.path, each, work[each], steps[each]) for each in steps]
 
 
-def _row(cells: list[tuple[str, str]], device: int) -> tuple[int, dict[str, Any], Rows]:
+def _row(cells: Cells, device: int) -> tuple[int, dict[str, Any], Rows]:
     """The device, its iteration, and the reduces, whose columns all have the same names."""
     named = dict(cells)
     for name in (ITERATION, END, DURATION):

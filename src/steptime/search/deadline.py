@@ -9,8 +9,9 @@ from steptime.errors import InputError
 from steptime.output import formats
 from steptime.search.space import Space
 from steptime.search.trials import Line, Trials
+from steptime.settings.dotted import with_values
 from steptime.study.reader import expand_study
-from steptime.study.sweeps import plan_title, with_values
+from steptime.study.sweeps import plan_title
 
 DAY_S, EACH_SIZE_SHARE = 86400, 0.25
 # Clusters of these many nodes, times a power of two, have degrees to choose from.

@@ -12,16 +12,17 @@ import polars as pl
 from steptime.analysis.metrics import SUMMARY, needed_bytes
 from steptime.arrays import Array
 from steptime.errors import InvalidScenario
-from steptime.files import yaml_text
+from steptime.files.yaml import yaml_text
 from steptime.output import formats
 from steptime.search.deadline import fewest_gpus
 from steptime.search.launching import is_launchable, megatron_flags, unflagged
 from steptime.search.space import Space
 from steptime.search.trials import Line, Trials
-from steptime.study.extending import with_absolute_paths
+from steptime.settings.dotted import with_values
+from steptime.settings.paths import with_absolute_paths
 from steptime.study.reader import expand_study
 from steptime.study.reporting import Source
-from steptime.study.sweeps import plan_title, with_values
+from steptime.study.sweeps import plan_title
 from steptime.tables import Tables, from_rows, schema
 
 PLANS = schema(changes=pl.String, is_on_front=pl.Boolean, **SUMMARY)

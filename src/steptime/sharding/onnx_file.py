@@ -4,7 +4,6 @@ import graphlib
 import itertools
 import math
 from collections import Counter
-from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -12,6 +11,7 @@ from onnx import helper
 
 from steptime import limits
 from steptime.errors import InputError, suggest
+from steptime.files.plain import read_bytes
 from steptime.sharding.graph import REPETITION, Graph, Tensor, check_operators
 from steptime.sharding.onnx_operators import KNOWN, Node, formula_of
 from steptime.sharding.onnx_shapes import Shapes
@@ -25,8 +25,10 @@ TYPES = set(helper.get_all_tensor_dtypes())
 
 
 def read_onnx(workload: OnnxWorkload) -> Graph:
+    mend = "save its weights as external data, which are not read"
+    content = read_bytes(workload.onnx, limits.FILE_BYTES, mend)
     try:
-        model = _load(workload.onnx)
+        model = _decoded(content)
         _sort(model.graph)
         _bind(model.graph, workload.dimensions)
         return OnnxGraph(model)
@@ -34,12 +36,10 @@ def read_onnx(workload: OnnxWorkload) -> Graph:
         raise InputError(f"{workload.onnx}: {error}") from None
 
 
-def _load(path: Path) -> onnx.ModelProto:
-    mend = "save its weights as external data, which are not read"
-    limits.check_limit(path.stat().st_size, limits.FILE_BYTES, "bytes", mend)
+def _decoded(content: bytes) -> onnx.ModelProto:
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
-    except (DecodeError, OSError) as error:
+        model = onnx.load_model_from_string(content)
+    except DecodeError as error:
         problem = f"cut short, or not an ONNX model ({error})"
         raise InputError(f"{problem}; export it again") from None
     if not model.graph.node or not model.opset_import:

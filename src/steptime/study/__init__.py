@@ -1,1 +1,1 @@
-"""What users write: settings, units, presets and sweeps."""
+"""What users write: the sections of a study, and its sweeps."""

@@ -8,9 +8,10 @@ from typing import Any
 
 from steptime import limits
 from steptime.errors import InputError
-from steptime.files import parse_yaml, read_rows
-from steptime.inputs import watched
-from steptime.study.units import QUANTITY
+from steptime.files.delimited import read_rows
+from steptime.files.versions import watched
+from steptime.files.yaml import parse_yaml
+from steptime.settings.units import QUANTITY
 
 # Keys that vary together, and each set of their values.
 Axis = tuple[list[str], list[list[Any]]]

@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from steptime.study.base import Fraction, Index, InputFile, Settings
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Fraction, Index
+from steptime.settings.paths import InputFile
 
 Axis = Literal["tp", "cp", "dp", "pp"]
 

@@ -2,16 +2,10 @@
 
 from typing import Any, ClassVar, Literal, TypeVar, cast
 
-from steptime.study.base import (
-    Amount,
-    Efficiency,
-    Fraction,
-    Preset,
-    Settings,
-    find_preset,
-    load_presets,
-)
-from steptime.study.units import Bandwidth, Bytes, Duration, FlopRate
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Amount, Efficiency, Fraction
+from steptime.settings.presets import Preset, find_preset, load_presets
+from steptime.settings.units import Bandwidth, Bytes, Duration, FlopRate
 
 Generation = Literal["ampere", "hopper", "blackwell"]
 Part = TypeVar("Part", bound=Settings)

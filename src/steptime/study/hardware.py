@@ -5,18 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from steptime import limits
-from steptime.study.base import (
-    Count,
-    Efficiency,
-    InputFile,
-    Positive,
-    Preset,
-    Settings,
-    find_preset,
-    load_presets,
-)
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count, Efficiency, Positive
+from steptime.settings.paths import InputFile
+from steptime.settings.presets import Preset, find_preset, load_presets
+from steptime.settings.units import Bandwidth, Duration
 from steptime.study.gpus import Gpu
-from steptime.study.units import Bandwidth, Duration
 
 IntraNode = Literal["nvswitch", "mesh", "pcie"]
 Price = Annotated[float, Field(ge=0)]

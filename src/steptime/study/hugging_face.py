@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from steptime.files import read_text
-from steptime.inputs import file_version
+from steptime.files.plain import read_text
+from steptime.files.versions import cached_reader
 
 Config = dict[str, Any]
 
@@ -26,13 +25,8 @@ UNMODELLED = {
 }
 
 
+@cached_reader
 def read_config(path: Path) -> Config:
-    return _read(file_version(path))
-
-
-@lru_cache(maxsize=64)
-def _read(version: tuple[Path, int, int]) -> Config:
-    path = version[0]
     try:
         config = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:

@@ -1,7 +1,8 @@
 """A cluster's network in the few figures that a search can afford to consult."""
 
-from steptime.study.base import Count, Settings
-from steptime.study.units import Bandwidth, Duration
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count
+from steptime.settings.units import Bandwidth, Duration
 from steptime.vocabulary import Collective, bus_factor
 
 

@@ -5,7 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from steptime.study.base import Count, Index, Preset
+from steptime.files.plain import unzipped
+from steptime.files.yaml import is_yaml
+from steptime.settings.numbers import Count, Index
+from steptime.settings.presets import Preset
 from steptime.study.hugging_face import read_config
 
 LATENT_KEYS = ["q_rank", "kv_rank", "rope_dim", "value_dim"]
@@ -69,11 +72,9 @@ class Model(Preset):
 
     @classmethod
     def is_file_name(cls, name: str) -> bool:
-        return name.lower().endswith((".json", ".json.gz")) or super().is_file_name(
-            name
-        )
+        path = Path(name)
+        return unzipped(path).suffix.lower() == ".json" or is_yaml(path)
 
     @classmethod
     def read_file(cls, path: Path) -> dict[str, Any]:
-        is_yaml = super().is_file_name(path.name)
-        return super().read_file(path) if is_yaml else read_config(path)
+        return super().read_file(path) if is_yaml(path) else read_config(path)

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from steptime.errors import InputError, suggest
-from steptime.files import parse_yaml, read_text
-from steptime.inputs import watched
-from steptime.study.base import Settings, explain
+from steptime.files.plain import unzipped
+from steptime.files.versions import watched
+from steptime.files.yaml import parse_yaml, read_yaml
+from steptime.settings.base import Settings, explain
+from steptime.settings.dotted import with_values
 from steptime.study.extending import extended
 from steptime.study.reporting import MeasuredRun, Reporting
 from steptime.study.scenario import Scenario
 from steptime.study.searching import PlanSearch, is_plan_search
-from steptime.study.sweeps import GRID_KEYS, expand, with_values
+from steptime.study.sweeps import GRID_KEYS, expand
 
 Section = TypeVar("Section", bound=Settings)
 BESIDE_SCENARIOS = ("measured", "report")
@@ -42,9 +44,9 @@ def read_study(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
 
 
 def read_whole_study(path: Path, overrides: dict[str, Any]) -> Study:
-    study = parse_yaml(read_text(watched(path)), str(path))
+    study = read_yaml(watched(path))
     try:
-        return whole_study(path.stem, study, path.parent, overrides)
+        return whole_study(unzipped(path).stem, study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

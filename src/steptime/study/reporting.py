@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from steptime.study.base import ProfileFolder, Settings
+from steptime.settings.base import Settings
+from steptime.settings.paths import ProfileFolder
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 

@@ -5,14 +5,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from steptime.study.base import Count, Settings
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count
+from steptime.settings.units import Duration
 from steptime.study.conditions import Fault, Placement
 from steptime.study.hardware import Cluster
 from steptime.study.models import Model
 from steptime.study.sharding import PARALLEL_KEYS, TRAINING_KEYS, Sharding
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
-from steptime.study.units import Duration
 from steptime.study.workloads import (
     OnnxWorkload,
     SimaiWorkload,

@@ -12,8 +12,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema as core
 
 from steptime import limits
-from steptime.study import units
-from steptime.study.base import Preset
+from steptime.settings import units
+from steptime.settings.presets import Preset
 from steptime.study.conditions import Placement
 from steptime.study.hardware import Fabric
 from steptime.study.reporting import Reporting

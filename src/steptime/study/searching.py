@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, model_validator
 
 from steptime.errors import suggest
-from steptime.study.base import Count, Settings, explain
+from steptime.settings.base import Settings, explain
+from steptime.settings.numbers import Count
+from steptime.settings.units import Duration
 from steptime.study.scenario import Scenario
 from steptime.study.training import Parallel, Training
-from steptime.study.units import Duration
 
 # The keys that a search chooses, by their last parts, and the section of each.
 SEARCHED = dict.fromkeys(["tp", "cp", "pp", "ep", "etp", "vpp", "schedule"], "parallel")

@@ -4,19 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from steptime.study.base import (
-    Amount,
-    Count,
-    Efficiency,
-    Fraction,
-    Positive,
-    Settings,
-)
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Amount, Count, Efficiency, Fraction, Positive
+from steptime.settings.units import Bytes
 from steptime.study.gpus import Processor
 from steptime.study.interconnect import Interconnect
 from steptime.study.models import Model
 from steptime.study.training import Parallel
-from steptime.study.units import Bytes
 from steptime.study.workloads import OnnxWorkload
 
 # These weigh bytes, so giving any of them chooses MindSpore's costs over seconds.

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from steptime.errors import InputError, suggest
-from steptime.files import read_text
+from steptime.files.plain import read_text
 from steptime.study.simulation import BusBandwidths
 from steptime.vocabulary import Collective, Dimension
 

@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from steptime.study.base import Count, Fraction, Index, InputFile, Settings
-from steptime.study.units import Bandwidth, Duration
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count, Fraction, Index
+from steptime.settings.paths import InputFile
+from steptime.settings.units import Bandwidth, Duration
 from steptime.vocabulary import Collective, Dimension
 
 BusBandwidths = dict[Dimension, dict[Collective, Bandwidth]]

@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from steptime.study.base import Count, Index, InputFile, Positive, Settings
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count, Index, Positive
+from steptime.settings.paths import InputFile
+from steptime.settings.units import Bandwidth, Duration
 from steptime.study.conditions import Fault, Placement
 from steptime.study.gpus import Generation, Processor, Signalling
 from steptime.study.hardware import IntraNode, Network, Prices, Wiring
@@ -11,7 +14,6 @@ from steptime.study.models import Model
 from steptime.study.sharding import ShardingRun
 from steptime.study.simulation import Collectives, Simulation
 from steptime.study.training import Budget, Parallel, Training
-from steptime.study.units import Bandwidth, Duration
 from steptime.study.workloads import SingleCollective, TracedWorkload
 
 

@@ -6,16 +6,10 @@ from pydantic import Field, model_validator
 
 from steptime.errors import InvalidScenario
 from steptime.schedules import SCHEDULES, Schedule, ScheduleName
-from steptime.study.base import (
-    Count,
-    Fraction,
-    Index,
-    Positive,
-    Preset,
-    Settings,
-    load_presets,
-)
-from steptime.study.units import Bytes, Duration, Tokens
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count, Fraction, Index, Positive
+from steptime.settings.presets import Preset, load_presets
+from steptime.settings.units import Bytes, Duration, Tokens
 
 Section = TypeVar("Section", bound=Settings)
 

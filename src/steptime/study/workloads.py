@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from steptime.study.base import ChakraPrefix, Count, InputFile, ProfileFolder, Settings
-from steptime.study.units import Bytes
+from steptime.settings.base import Settings
+from steptime.settings.numbers import Count
+from steptime.settings.paths import ChakraPrefix, InputFile, ProfileFolder
+from steptime.settings.units import Bytes
 from steptime.vocabulary import Collective, Dimension
 
 

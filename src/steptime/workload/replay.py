@@ -4,8 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from steptime.errors import InputError, InvalidScenario
-from steptime.files import chakra_files, profile_files
-from steptime.inputs import file_version
+from steptime.files.traces import chakra_files, profile_files
+from steptime.files.versions import file_version
 from steptime.profiles.reader import read_recordings
 from steptime.profiles.recording import Recording
 from steptime.study.stages import Replay

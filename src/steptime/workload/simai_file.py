@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from steptime.errors import InputError, suggest
-from steptime.files import read_words
-from steptime.inputs import file_version
+from steptime.files.plain import read_words
+from steptime.files.versions import cached_reader
 from steptime.vocabulary import Collective, Dimension
 
 
@@ -76,13 +76,8 @@ class SimaiFile:
     rows: list[Row]
 
 
+@cached_reader
 def read_simai_workload(path: Path) -> SimaiFile:
-    return _read(file_version(path))
-
-
-@lru_cache(maxsize=16)
-def _read(version: tuple[Path, int, int]) -> SimaiFile:
-    path = version[0]
     lines = read_words(path)
     if len(lines) < 3:
         raise InputError(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from steptime.output.database import inert
+from steptime.files.delimited import inert
 from steptime.tables import Tables
 
 US_PER_S, GIB = 1e6, 2**30

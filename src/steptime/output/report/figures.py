@@ -1,6 +1,5 @@
 """Drawing a figure for the page, and saving it for papers."""
 
-import csv
 import re
 from contextlib import suppress
 from importlib.metadata import version
@@ -10,9 +9,9 @@ from typing import Any
 import vl_convert
 
 from steptime.errors import InputError
-from steptime.files import replacing
+from steptime.files.delimited import write_csv
+from steptime.files.plain import replacing
 from steptime.output import charts
-from steptime.output.database import inert
 from steptime.output.report.blocks import Figure
 from steptime.output.report.drawing import ROWS
 
@@ -56,10 +55,7 @@ def vega_script() -> str:
 def save(figure: Figure, folder: Path) -> str | None:
     """Write its data, SVG and PDF. Return the SVG, if this process can draw."""
     name = slug(figure.title)
-    with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(figure.rows[0])
-        writer.writerows(map(inert, row) for row in _values(figure))
+    write_csv(folder / f"{name}.csv", [figure.rows[0], *_values(figure)])
     if not charts.can_render():
         return None
     rows = [

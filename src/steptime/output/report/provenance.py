@@ -1,11 +1,8 @@
 """What the results rest on: settings, versions, inputs and the model's limits."""
 
-import io
 from collections.abc import Iterator
-from typing import Any
 
-from ruamel.yaml import YAML
-
+from steptime.files.yaml import yaml_text
 from steptime.output.report.blocks import (
     Code,
     Column,
@@ -42,17 +39,11 @@ UNCALIBRATED = Note(
 )
 
 
-def _yaml(tree: Any) -> list[str]:
-    writer, text = YAML(typ="safe"), io.StringIO()
-    writer.representer.sort_base_mapping_type_on_output = False
-    writer.dump(tree, text)
-    return text.getvalue().splitlines()
-
-
 @PROVENANCE.add
 def settings(results: Results) -> Iterator[Drawn]:
     def folded(run: Run, column: str, title: str) -> Code:
-        return Code(f"{run.line['name']}, {title}", _yaml(run.parsed(column)))
+        lines = yaml_text(run.parsed(column)).splitlines()
+        return Code(f"{run.line['name']}, {title}", lines)
 
     simulated = [run for run in results.runs if not run.is_measured]
     yield from (folded(run, "given", "as a study") for run in simulated)

@@ -9,6 +9,7 @@ from typing import Any
 from steptime.analysis.metrics import SUMMARY
 from steptime.output.database import query
 from steptime.output.scenarios import best_first
+from steptime.settings.dotted import value_at
 
 Row = dict[str, Any]
 
@@ -49,10 +50,7 @@ class Results:
         lines = [line for line in self.lines if line[key] in (0, 1)]
         if not lines:
             return
-        given: Any = Run(self, lines[0]).parsed("given")
-        for part in key.split("."):
-            given = given.get(part) if isinstance(given, dict) else None
-        if isinstance(given, bool):
+        if isinstance(value_at(Run(self, lines[0]).parsed("given"), key), bool):
             for line in lines:
                 line[key] = json.dumps(bool(line[key]))
 

@@ -1,15 +1,17 @@
 """Which of the user's files a plan rests on, and what is in them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache, wraps
 from pathlib import Path
+from typing import TypeVar
 
-from steptime.files import chakra_files, profile_files
+from steptime.files.traces import chakra_files, profile_files
 from steptime.sources import digest
 
+Content = TypeVar("Content")
 _WATCHED: ContextVar[set[Path] | None] = ContextVar("watched", default=None)
 
 
@@ -34,6 +36,16 @@ def file_version(path: Path) -> tuple[Path, int, int]:
     """What to cache a file's content under."""
     status = path.stat()
     return path, status.st_ctime_ns, status.st_size
+
+
+def cached_reader(read: Callable[[Path], Content]) -> Callable[[Path], Content]:
+    """Each scenario of a sweep names the same files, so read one only when it changes."""
+
+    @lru_cache(maxsize=64)
+    def read_version(path: Path, *_: int) -> Content:
+        return read(path)
+
+    return wraps(read)(lambda path: read_version(*file_version(path)))
 
 
 def content_digest(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""What all settings are made of: strict groups, numbers, units, paths and presets."""
