@@ -1,6 +1,7 @@
 """Every setting of a scenario changes some result."""
 
 import json
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -166,11 +167,11 @@ def settings_of(kind, prefix=""):
         kinds = options(field.annotation)
         inner = [k for k in kinds if isinstance(k, type) and issubclass(k, Settings)]
         if prefix + name not in {**ELSEWHERE, **RESTATED}:
-            yield from (
-                settings_of(inner[0], f"{prefix}{name}.")
-                if inner
-                else [(prefix + name, kinds)]
-            )
+            found = defaultdict(list)
+            for each in inner:
+                for key, own in settings_of(each, f"{prefix}{name}."):
+                    found[key] += own
+            yield from found.items() or [(prefix + name, kinds)]
 
 
 @cache

@@ -1,6 +1,6 @@
 """The metrics stage: the figures that every scenario has."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,12 +10,9 @@ from steptime.analysis.budget import campaign
 from steptime.analysis.exposure import BREAKDOWN, breakdown_s, exposure_s
 from steptime.analysis.totals import collective_totals, with_choices
 from steptime.arrays import Array, bounds
+from steptime.memory import needed_bytes
 from steptime.study.stages import MetricsSettings
 from steptime.tables import Tables, from_rows, schema, table
-
-# The CUDA context, NCCL's buffers and the allocator's slack hold no tensors.
-RUNTIME_BYTES = 3 * 2**30
-FRAGMENTATION = 0.05
 
 JOB_FIGURES = schema(
     step_time_s=Float64,
@@ -56,12 +53,6 @@ RANK_FIGURES = schema(
 )
 
 Figures = dict[str, Any]
-Sizes = TypeVar("Sizes", float, Array)
-
-
-def needed_bytes(tensor_bytes: Sizes) -> Sizes:
-    """The GPU memory that a run needs, to allocate this much."""
-    return tensor_bytes * (1 + FRAGMENTATION) + RUNTIME_BYTES
 
 
 def measure(settings: MetricsSettings, tables: Tables) -> Tables:

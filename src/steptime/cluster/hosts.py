@@ -1,29 +1,12 @@
 """The wiring inside hosts: between GPUs, and out to the NICs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from steptime import limits
-from steptime.arrays import Array, ranges
-from steptime.cluster.blueprint import Blueprint
+from steptime.arrays import ranges
+from steptime.fabrics.blueprint import Blueprint
+from steptime.fabrics.fabric import Nics
 from steptime.study.hardware import Wiring
-
-
-class Nics(NamedTuple):
-    """In order of host."""
-
-    ends: Array  # the node at the host's end of the cable
-    host: Array
-    rail: Array
-
-    def split(self, parts: int) -> list["Nics"]:
-        """Equal runs of hosts, each numbered from 0."""
-        part, host = np.divmod(self.host, (self.host[-1] + 1) // parts)
-        return [
-            Nics(self.ends[part == at], host[part == at], self.rail[part == at])
-            for at in range(parts)
-        ]
 
 
 def build_hosts(plan: Blueprint, wiring: Wiring) -> Nics:
@@ -44,7 +27,8 @@ def build_hosts(plan: Blueprint, wiring: Wiring) -> Nics:
         shared = plan.gpus // (gpus // nics)
         ends = plan.add("nic", shared[-1] + 1)
         plan.connect(plan.gpus, ends[shared], "pcie", wiring.nic_bandwidth, 0.0)
-    return Nics(ends, *np.divmod(np.arange(len(ends)), nics))
+    host, rail = np.divmod(np.arange(len(ends)), nics)
+    return Nics(ends, host, rail, nics, wiring.nic_bandwidth)
 
 
 def _nvlinks(plan: Blueprint, wiring: Wiring) -> None:

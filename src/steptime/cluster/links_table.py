@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from steptime import limits
-from steptime.cluster.blueprint import Blueprint, wire_unlabelled
+from steptime.cluster.unlabelled import wire_unlabelled
 from steptime.errors import InputError
+from steptime.fabrics.blueprint import Blueprint
 from steptime.files.delimited import read_rows
 from steptime.files.versions import cached_reader
 from steptime.settings.units import parse_bandwidth, parse_duration_s

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from steptime import limits
-from steptime.cluster.blueprint import Blueprint, wire_unlabelled
+from steptime.cluster.unlabelled import wire_unlabelled
 from steptime.errors import InputError
+from steptime.fabrics.blueprint import Blueprint
 from steptime.files.plain import read_words
 from steptime.files.versions import cached_reader
 from steptime.settings.units import parse_bandwidth, parse_duration_s

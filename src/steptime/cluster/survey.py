@@ -7,25 +7,47 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from steptime.cluster.blueprint import Blueprint
-from steptime.cluster.fabrics import nodes_per_leaf
 from steptime.cluster.links_table import read_links_table
 from steptime.cluster.simai_topology import read_simai_topology
 from steptime.errors import InvalidScenario
+from steptime.fabrics.blueprint import Blueprint
 from steptime.settings.presets import load_presets
 from steptime.study.gpus import Generation, Gpu
-from steptime.study.hardware import Cluster, IntraNode, Wiring
+from steptime.study.hardware import Cluster, IntraNode, Network, Wiring
+from steptime.study.interconnect import Interconnect
 from steptime.study.stages import Host, TopologySettings
 
 
 class Survey(NamedTuple):
     topology: TopologySettings
     gpu: Gpu | None
+    network: Network
     host: Host
     gpus: int
     gpus_per_node: int
     nvlink_domain: int
     nodes_per_leaf: int
+
+    @property
+    def known_gpu(self) -> Gpu:
+        if self.gpu is None:
+            raise InvalidScenario(
+                "cluster.gpu: the topology names no known GPU; add one"
+            )
+        return self.gpu
+
+    @property
+    def interconnect(self) -> Interconnect:
+        gpu, network, host = self.known_gpu, self.network, self.host
+        on_pcie = host.intra_node == "pcie"
+        return Interconnect.model_construct(
+            domain=self.gpus_per_node if on_pcie else self.nvlink_domain,
+            inner_bandwidth=host.gpu_bandwidth * gpu.nvlink_efficiency,
+            outer_bandwidth=host.nic_bandwidth * host.nics_per_gpu * network.efficiency,
+            latency=gpu.collective_latency,
+            inner_latency=gpu.ll128_latency,
+            outer_latency=gpu.ll128_latency + network.latency,
+        )
 
 
 def survey(cluster: Cluster) -> Survey:
@@ -52,7 +74,8 @@ def survey(cluster: Cluster) -> Survey:
     domain = 1 if host.intra_node == "pcie" else island
     host = host.model_copy(update={"can_relay": domain >= gpus_per_node})
     nodes = math.ceil(under_leaf / gpus_per_node)
-    return Survey(topology, gpu, host, len(plan.gpus), gpus_per_node, domain, nodes)
+    network, gpus = _network(cluster), len(plan.gpus)
+    return Survey(topology, gpu, network, host, gpus, gpus_per_node, domain, nodes)
 
 
 def _of_wiring(cluster: Cluster) -> Survey:
@@ -83,8 +106,22 @@ def _of_wiring(cluster: Cluster) -> Survey:
         nics_per_gpu=nics / gpus,
         can_relay=domain >= gpus,
     )
-    topology, nodes = TopologySettings(wiring=wiring), nodes_per_leaf(wiring)
-    return Survey(topology, cluster.gpu, host, cluster.gpus, gpus, domain, nodes)
+    topology = TopologySettings(wiring=wiring)
+    nodes = cluster.fabric.leaf_nodes(math.ceil(cluster.gpus / gpus), nics)
+    return Survey(
+        topology,
+        cluster.gpu,
+        _network(cluster),
+        host,
+        cluster.gpus,
+        gpus,
+        domain,
+        nodes,
+    )
+
+
+def _network(cluster: Cluster) -> Network:
+    return cluster.network or Network.model_validate("rdma")
 
 
 @lru_cache(maxsize=16)
@@ -119,8 +156,7 @@ def _of_first_gpu(plan: Blueprint, generation: Generation) -> tuple[Host, int, i
         nics_per_gpu=1 / sum(node < gpus for node in sharers),
         can_relay=False,
     )
-    neighbours = reached(set(ports["destination"]), ["access"])[
-        "destination"
-    ].to_numpy()
+    downlinks = reached(set(ports["destination"]), ["access"])
+    neighbours = downlinks["destination"].to_numpy()
     under_leaf = np.max(neighbours[neighbours < gpus], initial=0) + 1
     return host, sum(node < gpus for node in island(tier)), int(under_leaf)

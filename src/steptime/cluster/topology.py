@@ -1,11 +1,12 @@
 """The topology stage."""
 
-from steptime.cluster.blueprint import Blueprint
-from steptime.cluster.fabrics import generate
 from steptime.cluster.faults import apply_faults
+from steptime.cluster.hosts import build_hosts
 from steptime.cluster.links_table import read_links_table
 from steptime.cluster.simai_topology import read_simai_topology
 from steptime.errors import InvalidScenario
+from steptime.fabrics.blueprint import Blueprint
+from steptime.study.hardware import Wiring
 from steptime.study.stages import TopologySettings
 from steptime.tables import Tables
 
@@ -25,8 +26,17 @@ def build_topology(settings: TopologySettings, _: Tables) -> Tables:
 
 def blueprint_of(settings: TopologySettings) -> Blueprint:
     if settings.wiring:
-        return generate(settings.wiring)
+        return _generated(settings.wiring)
     if settings.links:
         return read_links_table(settings.links)
     assert settings.simai_topology
     return read_simai_topology(settings.simai_topology).blueprint
+
+
+def _generated(wiring: Wiring) -> Blueprint:
+    assert wiring.gpus
+    plan = Blueprint(wiring.gpus)
+    nics = build_hosts(plan, wiring)
+    plan.nics, plan.port_bandwidth = len(nics.ends), wiring.nic_bandwidth
+    wiring.fabric.build(plan, nics)
+    return plan

@@ -1,22 +1,18 @@
 """Checking that a scenario can exist, and dealing its settings out to the stages."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 
-from steptime.cluster.interconnect import interconnect_of
 from steptime.cluster.survey import Survey, survey
 from steptime.collectives.algorithms import check_names
-from steptime.errors import InputError, InvalidScenario
-from steptime.parallel.degrees import fit_degrees
+from steptime.errors import InvalidScenario
 from steptime.parallel.placement import place_jobs
+from steptime.pipeline.resolve_jobs import job_programs
 from steptime.settings.base import Settings
 from steptime.study.conditions import Fault
-from steptime.study.gpus import Gpu, Processor, Signalling
-from steptime.study.hardware import Network
-from steptime.study.scenario import Job, Scenario
-from steptime.study.sharding import Batch, Sharding, ShardingRun
+from steptime.study.gpus import Signalling
+from steptime.study.scenario import Scenario
 from steptime.study.simai_bandwidths import read_simai_bandwidths
 from steptime.study.stages import (
     FlowsSettings,
@@ -25,20 +21,8 @@ from steptime.study.stages import (
     MetricsSettings,
     PlacedJob,
     ProgramSettings,
-    Replay,
-    SimaiRun,
     SimulateSettings,
-    TransformerRun,
 )
-from steptime.study.workloads import (
-    ChakraWorkload,
-    SimaiWorkload,
-    SingleCollective,
-    TracedWorkload,
-)
-from steptime.workload.simai_file import read_simai_workload
-from steptime.workload.simai_plan import plan_of
-from steptime.workload.transformer_plan import pipeline_of
 
 SIMAI_SEND_LATENCY_S = 3e-6
 
@@ -46,8 +30,7 @@ SIMAI_SEND_LATENCY_S = 3e-6
 def resolve(scenario: Scenario) -> dict[str, Settings]:
     check_names(scenario.collectives)
     cluster = survey(scenario.cluster)
-    network = scenario.cluster.network
-    programs = _programs(scenario.every_job, cluster, network)
+    programs = job_programs(scenario.every_job, cluster)
     groups = _groups(scenario, programs, cluster)
     faults = _link_faults(scenario, groups)
     ranks = sum(program.degrees.ranks for program in programs)
@@ -67,126 +50,6 @@ def resolve(scenario: Scenario) -> dict[str, Settings]:
             measured_step_time=scenario.measured_step_time,
         ),
     }
-
-
-def _programs(
-    jobs: tuple[Job, ...], cluster: Survey, network: Network | None
-) -> tuple[JobProgram, ...]:
-    """Jobs that do not say how many GPUs they take share what the others leave."""
-    asked, sharers = (
-        sum(job.gpus or 0 for job in jobs),
-        sum(not job.gpus for job in jobs),
-    )
-    if asked + sharers > cluster.gpus:
-        raise InvalidScenario(
-            f"gpus: {asked + sharers} are needed, but the cluster has {cluster.gpus}; "
-            "ask for fewer, or use a larger cluster"
-        )
-    programs = []
-    for job in jobs:
-        try:
-            gpus = job.gpus or (cluster.gpus - asked) // sharers
-            programs.append(_program(job, gpus, cluster, network))
-        except InputError as error:
-            raise type(error)(
-                f"job {job.name!r}: {error}" if jobs[1:] else error
-            ) from None
-    return tuple(programs)
-
-
-def _program(
-    job: Job, gpus: int, cluster: Survey, network: Network | None
-) -> JobProgram:
-    plan, workload, simai, run = job.parallel, job.workload, None, None
-    if isinstance(workload, SimaiWorkload):
-        file = read_simai_workload(workload.simai)
-        plan, gpus = plan_of(file, plan, gpus, cluster.gpus_per_node)
-        simai = SimaiRun(file=workload.simai, vpp=plan.vpp, schedule=plan.schedule)
-    replay = None
-    if isinstance(workload, TracedWorkload):
-        from steptime.workload.replay import ranks_of_replay
-
-        gpus = ranks_of_replay(workload, gpus, is_asked=job.gpus is not None)
-        gpu = cluster.gpu if isinstance(workload, ChakraWorkload) else None
-        replay = Replay(traces=workload, processor=gpu.part(Processor) if gpu else None)
-    degrees = fit_degrees(plan, gpus)
-    sharding = None
-    if job.sharding:
-        sharding = _sharding(job, job.sharding, gpus, cluster, network)
-    elif job.model and job.training:
-        gpu, stack = _gpu_of(cluster), job.training.stack
-        plan = stack.applied(plan)
-        plan.check_fusion()
-        fuses = plan.fusion.algorithm
-        run = TransformerRun(
-            model=job.model,
-            training=stack.applied(job.training),
-            parallel=plan,
-            processor=gpu.part(Processor),
-            nvlink_domain=cluster.nvlink_domain,
-            interconnect=interconnect_of(cluster, gpu, _or_rdma(network))
-            if fuses
-            else None,
-        )
-        pipeline_of(run, degrees)
-    return JobProgram.model_construct(
-        name=job.name,
-        start=job.start,
-        degrees=degrees,
-        transformer=run,
-        simai=simai,
-        collective=workload if isinstance(workload, SingleCollective) else None,
-        replay=replay,
-        sharding=sharding,
-    )
-
-
-def _sharding(
-    job: Job, search: Sharding, gpus: int, cluster: Survey, network: Network | None
-) -> ShardingRun:
-    """A pass spans all the GPUs. If not given, its size starts at a sequence each."""
-    from steptime.analysis.metrics import FRAGMENTATION, RUNTIME_BYTES
-
-    source: object = job.workload
-    gpu, passes = _gpu_of(cluster), 1
-    job.parallel.model_copy(update={"zero": 0}).check_fusion()
-    if job.model and (training := job.training):
-        total = training.global_batch or 0
-        sequences = math.gcd(gpus, total)
-        if is_fixed := "micro_batch" in training.model_fields_set:
-            sequences = training.micro_batch
-        if total % sequences:
-            raise InvalidScenario(
-                f"training.global_batch: {total} is not a multiple of micro_batch = "
-                f"{sequences}; change one"
-            )
-        passes = training.micro_batches or total // sequences
-        source = Batch(
-            model=job.model,
-            sequences=sequences,
-            seq_len=training.seq_len,
-            is_fixed=is_fixed,
-        )
-    return ShardingRun(
-        search=search,
-        source=source,
-        devices=gpus,
-        passes=passes,
-        parallel=job.parallel,
-        processor=gpu.part(Processor),
-        usable_bytes=max(int((gpu.memory - RUNTIME_BYTES) / (1 + FRAGMENTATION)), 1),
-        interconnect=interconnect_of(cluster, gpu, _or_rdma(network)),
-    )
-
-
-def _gpu_of(cluster: Survey) -> Gpu:
-    if cluster.gpu is None:
-        raise InvalidScenario("cluster.gpu: the topology names no known GPU; add one")
-    return cluster.gpu
-
-
-def _or_rdma(network: Network | None) -> Network:
-    return network or Network.model_validate("rdma")
 
 
 def _groups(
@@ -242,6 +105,6 @@ def _simulation(scenario: Scenario, cluster: Survey) -> SimulateSettings:
         given = collectives.send_latency
         latency_s = SIMAI_SEND_LATENCY_S if given is None else given
         return settings.model_copy(update={"send_latency": latency_s})
-    network = _or_rdma(scenario.cluster.network)
-    signalling = _gpu_of(cluster).part(Signalling)
+    network = cluster.network
+    signalling = cluster.known_gpu.part(Signalling)
     return settings.model_copy(update={"signalling": signalling, "network": network})

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steptime.analysis.metrics import SUMMARY, needed_bytes
+from steptime.analysis.metrics import SUMMARY
 from steptime.arrays import Array
 from steptime.errors import InvalidScenario
 from steptime.files.yaml import yaml_text
+from steptime.memory import needed_bytes
 from steptime.output import formats
 from steptime.search.deadline import fewest_gpus
 from steptime.search.launching import is_launchable, megatron_flags, unflagged

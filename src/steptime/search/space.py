@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from steptime.cluster.interconnect import interconnect_of
 from steptime.cluster.survey import survey
 from steptime.errors import InvalidScenario
 from steptime.parallel.degrees import fit_degrees
+from steptime.pipeline.resolve_jobs import transformer_run
 from steptime.schedules import SCHEDULES
 from steptime.study.conditions import Placement
-from steptime.study.gpus import Processor
-from steptime.study.hardware import Network
 from steptime.study.scenario import Scenario
 from steptime.study.searching import SEARCHED, PlanSearch
 from steptime.study.stages import Degrees, TransformerRun
@@ -43,28 +41,14 @@ class Space:
 
     def __post_init__(self) -> None:
         scenario, cluster = self.scenario, survey(self.scenario.cluster)
-        assert scenario.model and scenario.training
-        if cluster.gpu is None:
-            raise InvalidScenario(
-                "cluster.gpu: the topology names no known GPU; add one"
-            )
-        self.gpus, self.gpus_per_node = (
-            scenario.gpus or cluster.gpus,
-            cluster.gpus_per_node,
+        self.base = transformer_run(scenario, cluster)
+        self.model, self.network = (
+            architecture_of(self.base.model),
+            cluster.interconnect,
         )
-        self.cluster_gpus = cluster.gpus
-        self.model, stack = architecture_of(scenario.model), scenario.training.stack
-        network = scenario.cluster.network or Network.model_validate("rdma")
-        self.network = interconnect_of(cluster, cluster.gpu, network)
+        self.gpus, self.cluster_gpus = scenario.gpus or cluster.gpus, cluster.gpus
+        self.gpus_per_node = cluster.gpus_per_node
         self.is_packed = scenario.placement == Placement()
-        self.base = TransformerRun(
-            model=scenario.model,
-            training=stack.applied(scenario.training),
-            parallel=stack.applied(scenario.parallel),
-            processor=cluster.gpu.part(Processor),
-            nvlink_domain=cluster.nvlink_domain,
-            interconnect=self.network,
-        )
         self.values = {key: self._values(key) for key in SEARCHED}
         self.may_pair = any(
             SCHEDULES[name].is_mirrored for name in self.values["schedule"]

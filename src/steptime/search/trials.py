@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steptime.analysis.metrics import needed_bytes
 from steptime.arrays import Array
 from steptime.errors import InputError, InvalidScenario
+from steptime.memory import needed_bytes
 from steptime.pipeline.costs import costs_of
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import PlannedScenario, plan_variant

@@ -29,7 +29,7 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key {key!r}; {hint}")
             if value is not None:  # An empty value asks for the default.
                 choices = fields[key]
-                checked[key] = _as_choice(key, value, choices) if choices else value
+                checked[key] = as_choice(key, value, choices) if choices else value
         return checked
 
     def refuse_keys(self, keys: Iterable[str], reason: str, section: str = "") -> None:
@@ -54,7 +54,7 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
     return tuple(choice for kind in literals for choice in get_args(kind))
 
 
-def _as_choice(key: str, value: Any, choices: tuple[Any, ...]) -> Any:
+def as_choice(key: str, value: Any, choices: tuple[Any, ...]) -> Any:
     """The allowed word that `value` is, whatever its case and its dashes."""
     for choice in choices:
         if plain_word(choice) == plain_word(value):

@@ -5,85 +5,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from steptime import limits
+from steptime.fabrics import kinds
+from steptime.fabrics.kinds import AnyFabric
 from steptime.settings.base import Settings
-from steptime.settings.numbers import Count, Efficiency, Positive
+from steptime.settings.numbers import Count, Efficiency
 from steptime.settings.paths import InputFile
-from steptime.settings.presets import Preset, find_preset, load_presets
+from steptime.settings.presets import Preset
 from steptime.settings.units import Bandwidth, Duration
 from steptime.study.gpus import Gpu
 
 IntraNode = Literal["nvswitch", "mesh", "pcie"]
 Price = Annotated[float, Field(ge=0)]
-
-UPLINK_KEYS = {"oversubscription", "uplink_bandwidth"}
-POD_KEYS = {"nodes_per_pod", "spine_oversubscription"}
-CLOS_KEYS = {"tiers", "spines", "dual_tor", "planes", "sites", *UPLINK_KEYS, *POD_KEYS}
-KEYS_OF_KIND = {
-    "rail": CLOS_KEYS,
-    "fat-tree": CLOS_KEYS,
-    "rail-only": set(),
-    "torus": {"dimensions", *UPLINK_KEYS},
-    "dragonfly": {"leaves_per_group", "oversubscription"},
-}
-
-
-class Sites(Settings):
-    count: Annotated[Count, Field(ge=2, le=64)] = 2
-    bandwidth: Bandwidth  # between each two sites
-    latency: Duration
-
-
-class Fabric(Settings):
-    kind: Literal[
-        "rail",
-        "fat-tree",
-        "rail-only",
-        "torus",
-        "dragonfly",
-        "spectrum-x",
-        "hpn-single-plane",
-        "hpn-dual-plane",
-        "dcn-single-tor",
-        "dcn-dual-tor",
-    ] = "rail"
-    nodes_per_leaf: Count | None = None
-    radix: Count | None = None
-    link_latency: Duration = 500e-9
-    oversubscription: Positive | None = None
-    uplink_bandwidth: Bandwidth | None = None
-    spines: Count | None = None  # in a pod, over all its planes
-    dual_tor: bool = False
-    planes: Literal[1, 2] = 1
-    tiers: Literal[2, 3] = 2
-    nodes_per_pod: Count | None = None
-    spine_oversubscription: Positive = 1.0
-    sites: Sites | None = None
-    dimensions: Annotated[tuple[Count, ...], Field(min_length=1)] | None = None
-    leaves_per_group: Count | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_design(cls, given: Any) -> Any:
-        """A published design stands for one of the general kinds, with its figures."""
-        given = {"kind": given} if isinstance(given, str) else given
-        if not isinstance(given, dict):
-            return given
-        design = find_preset(str(given.get("kind")), load_presets("fabrics.yaml"))
-        if design and given.get("oversubscription"):
-            del design["spines"]
-        return design | {k: v for k, v in given.items() if k != "kind" or not design}
-
-    @model_validator(mode="after")
-    def _check_kind(self) -> Self:
-        others = set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND[self.kind]
-        self.refuse_keys(others, f"in a {self.kind} fabric")
-        if self.tiers == 2:
-            self.refuse_keys(POD_KEYS, "unless tiers is 3")
-        if self.uplink_bandwidth and (self.spines or self.kind == "torus"):
-            self.refuse_keys(["oversubscription"], "once the uplinks are given")
-        if self.planes == 2 and (not self.dual_tor or (self.spines or 0) % 2):
-            raise ValueError("two planes need dual_tor, and an even number of spines")
-        return self
 
 
 class Wiring(Settings):
@@ -99,7 +31,7 @@ class Wiring(Settings):
     nvlink_latency: Duration = 25e-9
     nvlink_domain: Count | None = None  # one node
     pcie_bandwidth: Bandwidth = 64e9
-    fabric: Fabric = Fabric()
+    fabric: AnyFabric = kinds.DEFAULT
 
 
 class Network(Preset):

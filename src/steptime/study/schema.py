@@ -12,10 +12,10 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema as core
 
 from steptime import limits
+from steptime.fabrics.kinds import KINDS, designs
 from steptime.settings import units
 from steptime.settings.presets import Preset
 from steptime.study.conditions import Placement
-from steptime.study.hardware import Fabric
 from steptime.study.reporting import Reporting
 from steptime.study.scenario import Scenario
 from steptime.study.searching import SEARCHED, PlanSearch
@@ -48,7 +48,7 @@ QUANTITIES = {
 }
 # The key whose value may stand for the whole mapping.
 SHORT_FORMS: dict[type, str] = dict.fromkeys(
-    [Fabric, Placement, PlanSearch, Sharding], "kind"
+    [*KINDS.values(), Placement, PlanSearch, Sharding], "kind"
 )
 SHORT_FORMS |= {Fusion: "algorithm"}
 
@@ -81,6 +81,10 @@ class AsWritten(GenerateJsonSchema):
     def model_schema(self, schema: core.ModelSchema) -> Schema:
         model, made = schema["cls"], super().model_schema(schema)
         keys, short = made["properties"], None
+        if model in KINDS.values():
+            word = keys["kind"]["const"]
+            named = [name for name, each in designs().items() if each["kind"] == word]
+            keys["kind"] = {"enum": [word, *named]}
         if issubclass(model, Preset):
             short = keys["preset"] = TEXT | {"examples": list(model.presets())}
         elif model in SHORT_FORMS:
@@ -161,7 +165,7 @@ def _key_pattern(schema: Schema, known: dict[str, Schema]) -> str:
     for key, value in inner.items():
         rest = _key_pattern(value, known)
         choices.append(rf"{key}(\.{rest})?" if rest else key)
-    choices = list(filter(None, choices))
+    choices = list(dict.fromkeys(filter(None, choices)))
     return f"({'|'.join(choices)})" if choices[1:] else "".join(choices)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import altair as alt
 import numpy as np
 
-from steptime.analysis.metrics import needed_bytes
+from steptime.memory import needed_bytes
 from steptime.output import charts, formats
 from steptime.output.report.blocks import Drawn, Figure, Section
 from steptime.output.report.drawing import NOTE, ROWS, WIDE, colours, time_axis
