@@ -11,7 +11,7 @@ import polars as pl
 from cases import Study, hosts
 from timing import in_this_process
 
-from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.local import run_scenario
 from steptime.pipeline.planning import plan_scenarios
 from steptime.settings.dotted import with_values
 from steptime.simulation.flow_log import log_flows
@@ -53,7 +53,7 @@ def against_simgrid() -> Rows:
 
 def _as_simgrid_job(study: Study) -> tuple[dict[str, Any], Any]:
     (scenario,) = plan_scenarios("study", expand_study("study", study, Path(), {}))
-    tables = next(run_scenarios([scenario.up_to("flows")]))
+    tables = run_scenario(scenario, "flows")
     flows = log_flows(scenario.settings["simulate"], tables).sort("step", "flow")
     names = tables["nodes"]["name"]
     links = tables["links"].select("source", "destination", "bandwidth_bytes_per_s")

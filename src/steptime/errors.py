@@ -1,7 +1,7 @@
 """Errors that the user can mend. Anything else is a bug, and keeps its traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 BAD_INPUT_STATUS = 2
 
@@ -21,3 +21,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close:
         return f"did you mean {by_folded_case[close[0]]!r}?"
     return f"choose from {', '.join(by_folded_case.values())}"
+
+
+def listed(items: Sequence[object], separator: str = ", ") -> str:
+    """All of them, or the first few and the last."""
+    shown = items if len(items) <= 4 else [*items[:2], "…", items[-1]]
+    return separator.join(map(str, shown))

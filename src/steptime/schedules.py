@@ -61,10 +61,8 @@ def zb_h2(pipeline: Pipeline, stage: int) -> list[Work]:
 
 def zb_v(pipeline: Pipeline, stage: int) -> list[Work]:
     """The model runs down the stages and back up, so each has an early and a late chunk."""
-    below, count = (
-        pipeline.stages - stage,
-        max(pipeline.micro_batches, 2 * pipeline.stages),
-    )
+    below = pipeline.stages - stage
+    count = max(pipeline.micro_batches, 2 * pipeline.stages)
     words = (
         "F0 " * (2 * below - 1)
         + "F1 F0 " * stage
@@ -166,12 +164,13 @@ class Schedule(NamedTuple):
     # Stages start their next step without waiting for the others to end this one.
     is_staggered: bool = False
     is_folded: bool = False  # The first stage also has the model's last chunk.
+    holds_all: bool = False  # No backward pass starts until every forward pass has run.
     is_mirrored: bool = False  # A second copy of the model runs the other way.
 
 
 SCHEDULES = {
     "1f1b": Schedule(one_forward_one_backward),
-    "gpipe": Schedule(gpipe),
+    "gpipe": Schedule(gpipe, holds_all=True),
     "zb-h1": Schedule(zb_h1, 1, 1 / 3, defers_weights=True),
     "zb-h2": Schedule(zb_h2, 1, 0, defers_weights=True, is_staggered=True),
     "zb-v": Schedule(

@@ -23,8 +23,8 @@ rule aggregate:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=shards.mem_mb,
-        runtime=shards.runtime_minutes,
+        mem_mb=requests.mem_mb,
+        runtime=requests.runtime_minutes,
     params:
         start=START_JOB,
     shell:
@@ -43,8 +43,8 @@ rule timeline:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=shards.mem_mb,
-        runtime=shards.runtime_minutes,
+        mem_mb=requests.mem_mb,
+        runtime=requests.runtime_minutes,
     params:
         start=START_JOB,
     shell:

@@ -35,8 +35,8 @@ for stage in shards.SHARDED:
         conda:
             ENVIRONMENT
         resources:
-            mem_mb=shards.mem_mb,
-            runtime=shards.runtime_minutes,
+            mem_mb=requests.mem_mb,
+            runtime=requests.runtime_minutes,
             attempt=lambda wildcards, attempt: attempt,
         params:
             start=START_JOB,

@@ -44,10 +44,8 @@ def _view_of(dimension: str, spans: pl.DataFrame) -> pl.DataFrame:
     What holds a rank up more urgently counts as its compute. Waiting for a late peer is
     no fault of the transfer, unless it is a receive: that is the pipeline's bubble.
     """
-    kind, urgent = (
-        pl.col("kind"),
-        DIMENSIONS[: min(map(DIMENSIONS.index, [dimension, "pp"]))],
-    )
+    kind = pl.col("kind")
+    urgent = DIMENSIONS[: min(map(DIMENSIONS.index, [dimension, "pp"]))]
     is_busy = (
         IS_COMPUTE
         | pl.col("dimension").is_in(urgent)

@@ -10,11 +10,9 @@ DAY_S, HOUR_S = 86400, 3600
 
 def campaign(budget: Budget, tokens_per_s: float, gpus: int) -> dict[str, float | None]:
     """Failures come at random, and lose the work since the last checkpoint (Daly, 2006)."""
-    interval_s, pause_s, goodput = (
-        budget.checkpoint_interval,
-        budget.checkpoint_time,
-        1.0,
-    )
+    interval_s = budget.checkpoint_interval
+    pause_s = budget.checkpoint_time
+    goodput = 1.0
     if budget.gpu_mtbf:
         from scipy import special  # It is slow to load, and few studies need it.
 

@@ -1,6 +1,6 @@
 """What the analysis has to say of one rank, or of a few."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import polars as pl
@@ -19,8 +19,3 @@ class Finding(NamedTuple):
 
 def findings_table(findings: Iterable[Finding]) -> pl.DataFrame:
     return from_rows(FINDINGS, (finding._asdict() for finding in findings))
-
-
-def listed(ranks: Sequence[int]) -> str:
-    shown = ranks if len(ranks) <= 5 else [*ranks[:3], "…", ranks[-1]]
-    return ", ".join(map(str, shown))

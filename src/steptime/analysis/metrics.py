@@ -108,7 +108,7 @@ def rank_figures(
 ) -> pl.DataFrame:
     """A row for each rank that has spans. `outcomes` has one for every rank."""
     rank = spans["rank"].to_numpy()
-    first = np.unique(bounds(rank, 0))[:-1]
+    first = first_spans(spans)
     ranks = outcomes[np.searchsorted(outcomes["rank"].to_numpy(), rank[first])]
     step_s = np.array([job["step_time_s"] for job in jobs])[ranks["job"].to_numpy()]
     parts_s = breakdown_s(spans, exposed_s, first) / ranks["iterations"].to_numpy()
@@ -122,6 +122,11 @@ def rank_figures(
         **dict(zip(BREAKDOWN, parts_s, strict=True)),
         peak_memory_bytes=[size or None for size in peak_bytes.tolist()],
     )
+
+
+def first_spans(spans: pl.DataFrame) -> Array:
+    """The row at which each rank's spans start."""
+    return np.unique(bounds(spans["rank"].to_numpy(), 0))[:-1]
 
 
 def held_bytes(spans: pl.DataFrame, first: Array) -> Array:

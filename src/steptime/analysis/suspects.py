@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from steptime.analysis.findings import Finding, listed
+from steptime.analysis.findings import Finding
 from steptime.analysis.steps import IS_COMMUNICATION, IS_COMPUTE, LENGTH_S
+from steptime.errors import listed
 
 SLOW_RATIO, SLOW_NIC_RATIO = 1.08, 1.3
 # Below this, latency and the choice of protocol hide what the links do.
 LEAST_SIZE_BYTES = 2**19
-RESOLUTION_S = (
-    1e-6  # Many traces are rounded to this, and many kernels take little more.
-)
+# Many traces are rounded to this, and many kernels take little more.
+RESOLUTION_S = 1e-6
 MOST_NAMED, MOST_GROUPS = 8, 3
 
 

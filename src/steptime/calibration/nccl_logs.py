@@ -112,9 +112,8 @@ def _mended_lines(text: str) -> Iterator[tuple[int, str]]:
             if own
             else re.sub(r"[A-Za-z][\w.-]{0,99}$", "", before)
         )
-        start += re.sub(
-            r"^\[[\d :-]+\] $", "", before
-        )  # Newer messages start with a date.
+        # Newer messages start with a date.
+        start += re.sub(r"^\[[\d :-]+\] $", "", before)
 
 
 def _row(words: list[str], place: str) -> list[Row]:

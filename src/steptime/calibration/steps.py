@@ -12,11 +12,10 @@ import numpy as np
 
 from steptime.arrays import Array
 from steptime.calibration.fitting import Case, Constant, Settings
-from steptime.pipeline.local import run_scenarios
-from steptime.pipeline.planning import PlannedScenario, plan_scenarios
+from steptime.pipeline.local import run_scenario
+from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.settings.presets import load_presets
 from steptime.settings.units import parse_duration_s
-from steptime.study.reader import expand_study
 from steptime.study.stages import JobProgram, ProgramSettings
 from steptime.workload.builder import Op
 from steptime.workload.estimate import estimate_s
@@ -63,13 +62,11 @@ class Simulated(NamedTuple):
 
 
 def simulate_study(study: dict[str, Any], overrides: dict[str, Any]) -> Simulated:
-    return simulate(
-        plan_scenarios("study", expand_study("study", study, Path(), overrides))[0]
-    )
+    return simulate(plan_variant(study, Path(), overrides))
 
 
 def simulate(scenario: PlannedScenario) -> Simulated:
-    tables = next(run_scenarios([scenario.up_to("metrics")]))
+    tables = run_scenario(scenario)
     program = scenario.settings["program"]
     assert isinstance(program, ProgramSettings)
     calls = tables["collective_metrics"].select(

@@ -8,14 +8,20 @@ from typing import Any
 
 import polars as pl
 
+from steptime.cli.choosing import chosen_scenario
 from steptime.cluster.simai_topology import simai_topology_text
-from steptime.errors import InputError, suggest
+from steptime.errors import InputError
 from steptime.files.delimited import inert
 from steptime.files.plain import replacing
 from steptime.files.yaml import is_yaml
-from steptime.output.foreign import cluster_parallel, end_to_end, step_trace
+from steptime.output.foreign import (
+    cluster_analysis,
+    cluster_parallel,
+    end_to_end,
+    step_trace,
+)
 from steptime.output.timeline import write_timeline
-from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.local import run_scenario
 from steptime.pipeline.planning import PlannedScenario, plan_measured, plan_scenarios
 from steptime.simulation.flow_log import log_flows
 from steptime.study.reader import parse_overrides, read_study, validated
@@ -35,7 +41,7 @@ class Run:
 
     @cached_property
     def tables(self) -> Tables:
-        return next(run_scenarios([self.scenario]))
+        return run_scenario(self.scenario, "details")
 
     @property
     def is_measured(self) -> bool:
@@ -44,7 +50,7 @@ class Run:
     def simulated_up_to(self, stage: str) -> Tables:
         if self.is_measured:
             raise InputError(f"{self.scenario.origin}: has no such data; name a study")
-        return next(run_scenarios([self.scenario.up_to(stage)]))
+        return run_scenario(self.scenario, stage)
 
     def steps(self) -> pl.DataFrame:
         """Those of every rank that is known, with its stage."""
@@ -98,10 +104,8 @@ def one_scenario(
     study: Path, name: str | None, overrides: dict[str, Any]
 ) -> PlannedScenario:
     scenarios = {each.name: each for each in read_study(study, overrides)}
-    if name not in scenarios and (name or len(scenarios) > 1):
-        hint = suggest(name or "", list(scenarios)[:20])
-        raise InputError(f"{study}: name one scenario with --scenario; {hint}")
-    return plan_scenarios(str(study), [scenarios[name or next(iter(scenarios))]])[0]
+    name = chosen_scenario(name, list(scenarios), study)
+    return plan_scenarios(str(study), [scenarios[name]])[0]
 
 
 def _flows(path: Path, run: Run) -> None:
@@ -156,11 +160,11 @@ def _cluster_parallel(path: Path, run: Run) -> None:
 
 def _matrix(path: Path, run: Run) -> None:
     tables = run.simulated_up_to("details")
-    cluster_parallel.write_matrix(path, tables["matrix"], tables["members"])
+    cluster_analysis.write_matrix(path, tables["matrix"], tables["members"])
 
 
 def _step_times(path: Path, run: Run) -> None:
-    cluster_parallel.write_step_times(path, run.steps())
+    cluster_analysis.write_step_times(path, run.steps())
 
 
 def _end_to_end(path: Path, run: Run) -> None:

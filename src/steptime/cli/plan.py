@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from steptime.cli.simulate import COLUMNS
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
 from steptime.files.plain import replacing
 from steptime.files.yaml import as_text
 from steptime.output import formats
+from steptime.output.columns import figures, filled
 from steptime.output.scenarios import plan_lines
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
@@ -18,6 +18,7 @@ from steptime.settings.dotted import with_values
 from steptime.study.reader import parse_overrides, read_study
 
 SPLIT = "parallel.layers_per_chunk"
+FIGURES = figures("step_time_s tokens_per_s mfu peak_memory_bytes days")
 FALLEN: Columns = {
     "reason": ("the others", str),
     "plans": ("count", formats.count),
@@ -78,23 +79,18 @@ def _print_search(
     lines: list[dict[str, Any]], fallen: list[dict[str, Any]], about: dict[str, Any]
 ) -> None:
     keys = [key for key in lines[0] if "." in key and key != SPLIT]
-    figures = ["step_time_s", "tokens_per_s", "mfu", "peak_memory_bytes", "days"]
     columns: dict[str, Any] = {key: (key.rpartition(".")[2], as_text) for key in keys}
     columns |= {"split": ("layers", str)}
-    columns |= {key: COLUMNS[key] for key in figures if lines[0][key] is not None}
-    rows = [
-        line
-        | {
-            "split": "balanced"
-            if SPLIT in line
-            else "as given"
-            if "layers_per_chunk" in line["parallel"]
-            else "even"
-        }
-        for line in lines
-    ]
+    columns |= filled(FIGURES, lines)
+    rows = [line | {"split": _split_of(line)} for line in lines]
     print_table(rows, columns | {"is_on_front": ("on the front", formats.yes_no)})
     print(f"\n{about['note']}\n")
     print_table(fallen, FALLEN)
     if about["megatron"]:
         print(f"\nFor Megatron-LM:\n{about['megatron']}\n")
+
+
+def _split_of(line: dict[str, Any]) -> str:
+    if SPLIT in line:
+        return "balanced"
+    return "as given" if "layers_per_chunk" in line["parallel"] else "even"

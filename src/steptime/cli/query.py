@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from steptime.errors import InputError, suggest
+from steptime.cli.choosing import chosen_scenario
+from steptime.errors import InputError
 from steptime.output.database import query
 from steptime.output.foreign.cluster_parallel import mode_of, query_steps
 
@@ -25,12 +26,7 @@ def query_results(
         "SELECT DISTINCT name, scenario FROM scenarios JOIN steps USING (scenario)",
     )
     known = {row["name"]: row["scenario"] for row in rows}
-    if name not in known and (name or len(known) > 1):
-        hint = suggest(name or "", list(known)[:20])
-        raise InputError(
-            f"{database}: name a detailed scenario with --scenario; {hint}"
-        )
-    number = known[name or next(iter(known))]
+    number = known[chosen_scenario(name, list(known), database)]
     steps, calls = (
         query(database, f"SELECT * FROM {table} WHERE scenario = ?", number)
         for table in ("steps", "collectives")

@@ -6,27 +6,15 @@ from pathlib import Path
 from steptime.analysis.exposure import DIMENSIONS
 from steptime.cli.tables import Columns, print_table
 from steptime.output import formats
+from steptime.output.columns import figures, filled
 from steptime.pipeline.local import run_lines
 from steptime.pipeline.planning import plan_study
 from steptime.study.reader import parse_overrides
 
-COLUMNS: Columns = {
-    "gpus": ("GPUs", formats.count),
-    "step_time_s": ("step", formats.duration),
-    "slowdown": ("slowdown", formats.times),
-    "bus_bandwidth_bytes_per_s": ("bus bandwidth", formats.bandwidth),
-    "compute_s": ("compute", formats.duration),
-    "exposed_s": ("exposed", formats.duration),
-    "host_s": ("host", formats.duration),
-    "bubble_s": ("bubble", formats.duration),
-    "tokens_per_s": ("tokens/s", formats.count),
-    "mfu": ("MFU", formats.percent),
-    "peak_memory_bytes": ("memory", formats.size),
-    "fits": ("fits", formats.yes_no),
-    "cost": ("cost", formats.count),
-    "days": ("days", "{:,.1f}".format),
-    "error": ("error", formats.percent),
-}
+COLUMNS = figures(
+    "gpus step_time_s relative_time slowdown bus_bandwidth_bytes_per_s compute_s "
+    "exposed_s host_s bubble_s tokens_per_s mfu peak_memory_bytes fits cost days error"
+)
 SIZE_COLUMNS: Columns = {
     "size_bytes": ("size", formats.size),
     "time_s": ("time", formats.duration),
@@ -58,10 +46,7 @@ def simulate_study(study: Path, overrides: list[str], as_json: bool) -> None:
     ]
     for line in valid:
         line["exposed_s"] = sum(line[f"exposed_{name}_s"] for name in DIMENSIONS)
-    shown = {
-        k: c for k, c in COLUMNS.items() if any(line[k] is not None for line in valid)
-    }
-    print_table(valid, {"name": ("scenario", str)} | shown)
+    print_table(valid, {"name": ("scenario", str)} | filled(COLUMNS, valid))
     for line in lines:
         if "sizes" in line:
             print(f"\n{line['name']}")

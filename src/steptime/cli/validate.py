@@ -30,10 +30,6 @@ def print_validation(subjects: list[str], as_json: bool) -> None:
 def _format(name: str, dtype: pl.DataType) -> Callable[[Any], str]:
     if name.startswith("spearman"):
         return "{:.2f}".format
-    return (
-        formats.percent
-        if dtype.is_float()
-        else formats.count
-        if dtype.is_integer()
-        else str
-    )
+    if dtype.is_float():
+        return formats.percent
+    return formats.count if dtype.is_integer() else str

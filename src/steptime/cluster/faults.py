@@ -5,7 +5,7 @@ import polars as pl
 
 from steptime.arrays import Array
 from steptime.cluster.links_table import node_name
-from steptime.errors import InvalidScenario
+from steptime.errors import InvalidScenario, listed
 from steptime.study.conditions import Fault
 from steptime.tables import LINKS, Tables, conform
 
@@ -39,7 +39,7 @@ def _affected(tables: Tables, fault: Fault) -> Array:
         neighbours = tables["nodes"]["name"].gather(destination[source == one])
         raise InvalidScenario(
             f"faults: a {fault.kind} finds no such link; {tables['nodes']['name'][one]} "
-            f"is joined to {_listed(neighbours.unique(maintain_order=True))}"
+            f"is joined to {listed(list(dict.fromkeys(neighbours)))}"
         )
     return outward | ((destination == one) & np.isin(source, far))
 
@@ -56,10 +56,9 @@ def _nic_of(tables: Tables, gpu: int) -> tuple[int, Array]:
     shared = int(inner[0])
     sharers, leaves = beyond(shared, "pcie").tolist(), beyond(shared, "access")
     first = sharers.index(gpu) * len(leaves) // len(sharers)
-    is_nic = tables["nodes"]["kind"][shared] == "nic"
-    return shared, leaves if is_nic else leaves[first:][
-        : max(len(leaves) // len(sharers), 1)
-    ]
+    if tables["nodes"]["kind"][shared] == "nic":
+        return shared, leaves
+    return shared, leaves[first : first + max(len(leaves) // len(sharers), 1)]
 
 
 def _find(tables: Tables, name: str, fault: Fault) -> int:
@@ -71,10 +70,6 @@ def _find(tables: Tables, name: str, fault: Fault) -> int:
         kinds = nodes.partition_by("kind", maintain_order=True)
         raise InvalidScenario(
             f"faults: a {fault.kind} names {name!r}, which the cluster lacks; choose "
-            f"from {'; '.join(_listed(kind['name']) for kind in kinds)}"
+            f"from {'; '.join(listed(list(kind['name'])) for kind in kinds)}"
         )
     return found["node"][0]
-
-
-def _listed(names: pl.Series) -> str:
-    return ", ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])

@@ -32,10 +32,8 @@ def read_links_table(path: Path) -> Blueprint:
     ):
         one, other = node_name(row["source"]), node_name(row["destination"])
         try:
-            rate, latency_s = (
-                bandwidth(row["bandwidth"]),
-                duration(row.get("latency", "0")),
-            )
+            rate = bandwidth(row["bandwidth"])
+            latency_s = duration(row.get("latency", "0"))
             if rate <= 0 or latency_s < 0:
                 raise ValueError(
                     "the bandwidth must be above 0, and the latency not below"

@@ -71,10 +71,8 @@ class Router:
         nodes, width = len(graph.first_transit), len(graph.destination)
         coarse_of = np.empty(nodes, np.int64)
         coarse_of[self.bundling.of_node] = self._coarse.of_node
-        ends, has_choice = (
-            np.zeros(len(pairs) + 1, np.int64),
-            np.zeros(len(pairs), np.bool_),
-        )
+        ends = np.zeros(len(pairs) + 1, np.int64)
+        has_choice = np.zeros(len(pairs), np.bool_)
         room, used = 0, 6 * len(pairs)
         while used > room:
             room = used

@@ -60,10 +60,8 @@ def survey(cluster: Cluster) -> Survey:
         topology = TopologySettings(simai_topology=cluster.simai_topology)
         plan, gpus_per_node = file.blueprint, file.gpus_per_node
     elif cluster.links:
-        topology, plan = (
-            TopologySettings(links=cluster.links),
-            read_links_table(cluster.links),
-        )
+        topology = TopologySettings(links=cluster.links)
+        plan = read_links_table(cluster.links)
         if "gpus_per_node" in cluster.model_fields_set:
             gpus_per_node = cluster.gpus_per_node
     else:

@@ -52,10 +52,8 @@ def check(graph: FlowGraph, collective: Collective, members: int) -> None:
                 raise WrongResult(
                     f"place {source} sends chunk {chunk} before it has it"
                 )
-            adds, cell = (
-                bool(step < flow["reducing_steps"]),
-                (destination, channel, chunk),
-            )
+            adds = bool(step < flow["reducing_steps"])
+            cell = (destination, channel, chunk)
             for earlier in deliveries[cell]:
                 if not (earlier.run & ended or (adds and earlier.adds)):
                     raise WrongResult(

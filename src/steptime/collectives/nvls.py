@@ -46,10 +46,8 @@ def nvls_tree(shape: Shape, request: Request) -> FlowGraph:
     slices = min(shape.smallest_node, request.channels)
     graph = FlowGraph(request.steps, request.steps * 2 * slices)
     summed = np.array([_sum_slices(graph, shape, node, slices) for node in shape.nodes])
-    heads, half = (
-        np.array([node[:slices] for node in shape.nodes]),
-        np.arange(2 * slices),
-    )
+    heads = np.array([node[:slices] for node in shape.nodes])
+    half = np.arange(2 * slices)
     known = across_nodes(
         graph,
         heads[:, half // 2],

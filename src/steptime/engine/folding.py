@@ -69,10 +69,8 @@ def fold(problem: Problem) -> Folded:
     kept["copies"][routed] *= tasks.sizes[routed] / routes.sizes[kept["route"][routed]]
 
     edges = traffic.edges[tasks.stands(traffic.edges["child"])]
-    edges["parent"], edges["child"] = (
-        tasks.of[edges["parent"]],
-        tasks.of[edges["child"]],
-    )
+    edges["parent"] = tasks.of[edges["parent"]]
+    edges["child"] = tasks.of[edges["child"]]
     _, distinct = classes(fingerprint(edges["parent"], edges["child"], edges["lag"]))
 
     smaller = replace(

@@ -43,6 +43,10 @@ def times(ratio: float | None) -> str:
     return NOTHING if ratio is None else f"{ratio:.2f}×"
 
 
+def change(ratio: float | None) -> str:
+    return NOTHING if ratio is None else f"{round(ratio - 1, 3) + 0.0:+.1%}"
+
+
 def decimal(number: float | None) -> str:
     return NOTHING if number is None else f"{number:,.1f}"
 

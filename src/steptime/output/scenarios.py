@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from steptime.analysis.metrics import SUMMARY
-from steptime.study.sweeps import plan_title
+from steptime.study.searching import plan_title
 from steptime.tables import Tables
 
 

@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from steptime.analysis.metrics import held_bytes
+from steptime.analysis.metrics import first_spans, held_bytes
 from steptime.analysis.steps import IS_COMMUNICATION, IS_FETCH, IS_REDUCE, marks_of
 from steptime.analysis.totals import bus_factors
-from steptime.arrays import bounds
 from steptime.tables import Tables
 
 FORMAT_VERSION = 1
@@ -28,10 +26,8 @@ def timeline_name(scenario: int, name: str) -> str:
 def write_timeline(path: Path, tables: Tables, asked: Sequence[int]) -> None:
     titles: dict[int, str] = {}
     if "marks" in tables:
-        spans, marks = (
-            tables["spans"].with_columns(call=None, turn="tag", tier=None),
-            tables["marks"],
-        )
+        spans = tables["spans"].with_columns(call=None, turn="tag", tier=None)
+        marks = tables["marks"]
         spans = spans.filter(pl.col("rank").rank("dense") <= MOST_RANKS)
         marks = marks.join(spans, on="rank", how="semi")
     else:
@@ -220,7 +216,7 @@ def _arrows(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 def _counters(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Each rank's memory, and what it sends over each tier of links."""
-    first = np.unique(bounds(spans["rank"].to_numpy(), 0))[:-1]
+    first = first_spans(spans)
     memory = (
         spans.with_columns(value=held_bytes(spans, first) / 2**30)
         .filter(pl.col("allocated_bytes") + pl.col("freed_bytes") != 0)

@@ -47,6 +47,10 @@ def run_scenarios(scenarios: list[PlannedScenario]) -> Iterator[Tables]:
     raise InputError(f"{scenarios[0].origin}: {refused[0]['refusal'].item()}")
 
 
+def run_scenario(scenario: PlannedScenario, last_stage: str = "metrics") -> Tables:
+    return next(run_scenarios([scenario.up_to(last_stage)]))
+
+
 def run_lines(
     scenarios: list[PlannedScenario],
 ) -> Iterator[tuple[dict[str, Any], Tables]]:

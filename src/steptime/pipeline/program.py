@@ -61,10 +61,8 @@ def build_program(settings: ProgramSettings, _: Tables) -> Tables:
         else:
             roles.append(first_role + stage_roles(job.degrees))
         first_op, first_factor = first_op + len(ops), first_factor + len(values)
-        first_role, first_rank = (
-            int(roles[-1].max()) + 1,
-            first_rank + job.degrees.ranks,
-        )
+        first_role = int(roles[-1].max()) + 1
+        first_rank = first_rank + job.degrees.ranks
     tables = {
         name: pl.concat(part[name] for part in parts if name in part)
         for name in sorted(set().union(*parts))

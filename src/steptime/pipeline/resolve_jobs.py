@@ -28,10 +28,8 @@ from steptime.workload.transformer_plan import pipeline_of
 
 def job_programs(jobs: tuple[Job, ...], cluster: Survey) -> tuple[JobProgram, ...]:
     """Jobs that do not say how many GPUs they take share what the others leave."""
-    asked, sharers = (
-        sum(job.gpus or 0 for job in jobs),
-        sum(not job.gpus for job in jobs),
-    )
+    asked = sum(job.gpus or 0 for job in jobs)
+    sharers = sum(not job.gpus for job in jobs)
     if asked + sharers > cluster.gpus:
         raise InvalidScenario(
             f"gpus: {asked + sharers} are needed, but the cluster has {cluster.gpus}; "

@@ -9,7 +9,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +26,9 @@ from steptime.pipeline.publishing import claim, is_published
 from steptime.pipeline.records import (
     WORK,
     Cost,
-    Priced,
     Recipe,
     Shard,
     StudyPlan,
-    load,
     save,
 )
 from steptime.pipeline.store import Store
@@ -40,9 +37,6 @@ from steptime.sources import code_digest, digest
 # In order. Each of these has a rule, and the jobs of the outputs compute the rest.
 SHARDED = ["topology", "groups", "program", "flows", "simulate", "metrics"]
 SHARDED += ["search", "analyze"]
-# What a job takes beside its work: an interpreter, its libraries, and at worst compiling.
-BASE = Cost(cpu_s=120, memory_bytes=2**30)
-MARGIN = 3
 KERNELS = code_digest("steptime.simulation.simulate")
 
 
@@ -158,18 +152,3 @@ def _add_recipes(key: str, known: dict[str, Recipe], found: dict[str, Recipe]) -
         found[key] = known[key]._replace(resolved="")
         for parent in known[key].parents:
             _add_recipes(parent, known, found)
-
-
-def mem_mb(wildcards: Any, input: Any, attempt: int) -> int:
-    size_bytes = BASE.memory_bytes + 2 * _cost_of(input.work).memory_bytes
-    return math.ceil(size_bytes / 1e6 * 2 ** (attempt - 1))
-
-
-def runtime_minutes(wildcards: Any, input: Any, attempt: int) -> int:
-    time_s = BASE.cpu_s + MARGIN * _cost_of(input.work).cpu_s
-    return math.ceil(time_s / 60 * 3 ** (attempt - 1))
-
-
-@cache
-def _cost_of(work_file: str) -> Cost:
-    return load(work_file, Priced).cost

@@ -9,7 +9,7 @@ import polars as pl
 from steptime.analysis.metrics import measure
 from steptime.errors import InputError
 from steptime.files.yaml import as_text
-from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.local import run_scenario
 from steptime.pipeline.planning import plan_variant
 from steptime.simulation.simulate import simulate
 from steptime.study.reporting import Source
@@ -89,8 +89,7 @@ def _simulated(
 ) -> list[dict[str, Any]]:
     """Nothing, if the scenario cannot exist with the change."""
     try:
-        scenario = plan_variant(given, folder, change).up_to("metrics")
-        return [_summary(next(run_scenarios([scenario])))]
+        return [_summary(run_scenario(plan_variant(given, folder, change)))]
     except InputError:
         return []
 

@@ -9,6 +9,10 @@ from polars import Int32, Int64, String
 from steptime.tables import MARKS, SPANS, schema
 
 WORLD = "world"
+_LABELS = (
+    "job iteration name kind stream phase collective group dimension peer size_bytes "
+    "members layer repeats"
+)
 
 WORK = schema(
     start_ns=Int64,
@@ -17,21 +21,7 @@ WORK = schema(
     waited_ns=Int64,  # for its peers, if the trace says
     sequence=Int64,  # the library's own count of the group's collectives
     position=Int32,  # of a send or receive: its own, in the communicator
-    **{
-        name: SPANS[name]
-        for name in (
-            *("job", "iteration", "name", "kind", "stream", "phase", "collective"),
-            *(
-                "group",
-                "dimension",
-                "peer",
-                "size_bytes",
-                "members",
-                "layer",
-                "repeats",
-            ),
-        )
-    },
+    **{name: SPANS[name] for name in _LABELS.split()},
 )
 STEPS = schema(
     job=Int32,

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from steptime import limits
+from steptime.analysis.budget import DAY_S
 from steptime.errors import InputError
 from steptime.output import formats
 from steptime.search.space import Space
 from steptime.search.trials import Line, Trials
 from steptime.settings.dotted import with_values
 from steptime.study.reader import expand_study
-from steptime.study.sweeps import plan_title
+from steptime.study.searching import plan_title
 
-DAY_S, EACH_SIZE_SHARE = 86400, 0.25
+EACH_SIZE_SHARE = 0.25
 # Clusters of these many nodes, times a power of two, have degrees to choose from.
 NODE_COUNTS = (2, 3)
 MOST_GROWTH = 16
@@ -38,9 +39,8 @@ def fewest_gpus(space: Space, given: dict[str, Any], folder: Path, known: Line) 
     # No GPU works faster than its peak, which in fp8 is twice what MFU counts.
     peak = 2 if space.base.training.precision.endswith("fp8") else 1
     least = space.gpus * time_s(known) / deadline_s * known["mfu"] / peak
-    if (
-        space.base.training.micro_batches and not has_budget
-    ):  # The batch then shrinks too.
+    if space.base.training.micro_batches and not has_budget:
+        # The batch then shrinks too.
         least = 0
     is_resizable = not (cluster.simai_topology or cluster.links or space.scenario.gpus)
     key = "cluster.gpus" if is_resizable else "gpus"

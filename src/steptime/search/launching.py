@@ -14,7 +14,7 @@ from steptime.study.megatron import LATENT_VALUES, SWITCHES, VALUES, ZERO_OF_STR
 from steptime.study.scenario import Scenario
 from steptime.study.stages import Degrees, ProgramSettings, TransformerRun
 from steptime.workload.architecture import Architecture, architecture_of
-from steptime.workload.transformer_plan import pipeline_of, split_layers
+from steptime.workload.transformer_plan import chunk_sizes, pipeline_of
 
 Flags = dict[str, Any]  # True stands for a flag alone, and False or None for no flag
 # Read from other tools' command lines, or written only under a condition.
@@ -185,10 +185,7 @@ def _parallel(model: Architecture, run: TransformerRun, degrees: Degrees) -> Fla
             "ckpt-format": "fsdp_dtensor",
         }
     if chunks > 1:
-        sizes = [
-            sum(0 <= n < model.layers for n in each)
-            for each in split_layers(run, chunks)
-        ]
+        sizes = chunk_sizes(run, chunks)
         layout = "|".join(f"t*{size}" if size else "" for size in sizes)
         flags["pipeline-model-parallel-layout"] = f"E{layout}{'m' * model.mtp_layers}L"
     return flags

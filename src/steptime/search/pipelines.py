@@ -26,15 +26,13 @@ class Layouts(NamedTuple):
     held: Array  # … × kind: the layers whose weights it has
     hops: Array  # the transfers on that way there and back
     waits: Array  # the receives that it waits for in each micro-batch
-    window: (
-        Array  # micro-batches of work that can hide the weights' or gradients' traffic
-    )
+    # Micro-batches of work that can hide the weights' or gradients' traffic.
+    window: Array
     woven: Array  # the share of its passes that run in pairs
     is_mirrored: Array  # by layout, as is the next
     is_staggered: Array
-    moments: (
-        Array  # moment × 3 kinds: the layers saved, put off, and in their backward pass
-    )
+    # Moment × 3 kinds: the layers saved, put off, and in their backward pass.
+    moments: Array
     moment_stage: Array  # a flat index of layout and stage
 
 
@@ -127,12 +125,11 @@ def _woven(schedule: str, pipeline: Pipeline, stage: int) -> float:
 def _moments(schedule: str, pipeline: Pipeline, stage: int, layers: Array) -> Array:
     """What the stage holds whenever it could be fullest. `layers` is by chunk."""
     stages, _, micro_batches = pipeline
-    if (
-        schedule != "gpipe" and micro_batches > 5 * stages
-    ):  # Longer runs repeat themselves.
-        pipeline = pipeline._replace(
-            micro_batches=4 * stages + (schedule == "1f1b") * (micro_batches % stages)
-        )
+    traits = SCHEDULES[schedule]
+    # Longer runs repeat themselves, but for the size of an interleaved schedule's rounds.
+    if not traits.holds_all and micro_batches > 5 * stages:
+        rest = 0 if traits.chunks_per_stage else micro_batches % stages
+        pipeline = pipeline._replace(micro_batches=4 * stages + rest)
     saved, put_off, chunk = _passes_held(schedule, pipeline, stage)
     last = KINDS - 1 - np.argmax(layers[chunk, ::-1] > 0, axis=1)
     working = np.eye(KINDS)[last] * (chunk >= 0)[:, np.newaxis]

@@ -23,7 +23,7 @@ from steptime.settings.dotted import with_values
 from steptime.settings.paths import with_absolute_paths
 from steptime.study.reader import expand_study
 from steptime.study.reporting import Source
-from steptime.study.sweeps import plan_title
+from steptime.study.searching import plan_title
 from steptime.tables import Tables, from_rows, schema
 
 PLANS = schema(changes=pl.String, is_on_front=pl.Boolean, **SUMMARY)
@@ -133,10 +133,8 @@ def _nearest(trials: Trials) -> Line:
 
 
 def _shortfall(nearest: Line, space: Space) -> str:
-    needed, memory = (
-        needed_bytes(nearest["peak_memory_bytes"]),
-        space.base.processor.memory,
-    )
+    needed = needed_bytes(nearest["peak_memory_bytes"])
+    memory = space.base.processor.memory
     return (
         f"No plan fits. The nearest ({plan_title(nearest['changes'])}) needs "
         f"{formats.size(needed)} "

@@ -165,11 +165,9 @@ def _least_s(
     zero: Array,
 ) -> Array:
     """Variant × layout. No step is shorter than any one stage's work, waits included."""
-    plan, stack, micro_batches = (
-        run.parallel,
-        run.training.stack,
-        count_micro_batches(run, degrees),
-    )
+    plan = run.parallel
+    stack = run.training.stack
+    micro_batches = count_micro_batches(run, degrees)
     is_sharded, is_fetched = (zero >= 2)[:, None, None], (zero == 3)[:, None, None]
 
     def over(weights: Array, values: Array) -> Array:

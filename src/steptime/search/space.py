@@ -17,7 +17,7 @@ from steptime.study.scenario import Scenario
 from steptime.study.searching import SEARCHED, PlanSearch
 from steptime.study.stages import Degrees, TransformerRun
 from steptime.workload.architecture import architecture_of
-from steptime.workload.transformer_plan import pipeline_of, split_layers
+from steptime.workload.transformer_plan import chunk_sizes, pipeline_of
 
 # Unless the study says otherwise. Tokens are those of a micro-batch, and of a CP shard.
 MOST_TOKENS, LEAST_TOKENS, MOST_CHUNKS = 2**15, 2048, 8
@@ -42,10 +42,8 @@ class Space:
     def __post_init__(self) -> None:
         scenario, cluster = self.scenario, survey(self.scenario.cluster)
         self.base = transformer_run(scenario, cluster)
-        self.model, self.network = (
-            architecture_of(self.base.model),
-            cluster.interconnect,
-        )
+        self.model = architecture_of(self.base.model)
+        self.network = cluster.interconnect
         self.gpus, self.cluster_gpus = scenario.gpus or cluster.gpus, cluster.gpus
         self.gpus_per_node = cluster.gpus_per_node
         self.is_packed = scenario.placement == Placement()
@@ -69,8 +67,10 @@ class Space:
             "ep": _divisors(math.gcd(model.experts or 1, self.gpus), self.gpus),
             "etp": [None, 1] if model.experts else [None],
             "vpp": list(range(1, MOST_CHUNKS + 1)),
-            # GPipe is never faster than 1F1B, and never smaller.
-            "schedule": [name for name in SCHEDULES if name != "gpipe"],
+            # One that holds all is never faster than 1F1B, and never smaller.
+            "schedule": [
+                name for name, each in SCHEDULES.items() if not each.holds_all
+            ],
             # The stacks from before sequence parallelism have no FSDP.
             "zero": [0, 1]
             if "sequence_parallel" in training.stack.defaults
@@ -165,15 +165,9 @@ class Space:
         for at in range(-min(sizes[-1], 0)):
             sizes[at % (chunks - 1)] -= 1
         sizes[-1] = max(sizes[-1], 0)
-        usual = [
-            len([n for n in each if 0 <= n < model.layers])
-            for each in split_layers(run, chunks)
-        ]
-        return (
-            None
-            if sizes == usual or min(sizes[1:-1], default=1) < 1 or sizes[0] < 0
-            else tuple(sizes)
-        )
+        is_possible = sizes[0] >= 0 and min(sizes[1:-1], default=1) > 0
+        is_new = sizes != chunk_sizes(run, chunks)
+        return tuple(sizes) if is_possible and is_new else None
 
 
 def _divisors(number: int, most: int) -> list[int]:

@@ -13,7 +13,7 @@ from steptime.arrays import Array
 from steptime.errors import InputError, InvalidScenario
 from steptime.memory import needed_bytes
 from steptime.pipeline.costs import costs_of
-from steptime.pipeline.local import run_scenarios
+from steptime.pipeline.local import run_scenario
 from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.search.excess import Excess
 from steptime.search.launching import is_launchable
@@ -67,10 +67,8 @@ class Trials:
         self.lines: dict[int, Line] = {}  # by row of `plans`
         keys = pl.col(*SEARCHED, "split").to_physical().cast(pl.Int32)
         head = self.plans.head(MOST_CANDIDATES)
-        self._least_bytes, numbered = (
-            head["least_bytes"].to_numpy(),
-            head.select(keys).to_numpy(),
-        )
+        self._least_bytes = head["least_bytes"].to_numpy()
+        numbered = head.select(keys).to_numpy()
         self._excess = Excess(numbered)
         self._is_open = np.ones(len(self.plans), bool)
         self.tell(
@@ -98,7 +96,7 @@ class Trials:
         try:
             scenario = plan_variant(self.given, self.folder, changes).up_to("metrics")
             line["cost_s"] = _cost_s(scenario)
-            summary = next(run_scenarios([scenario]))["summary"].row(0, named=True)
+            summary = run_scenario(scenario)["summary"].row(0, named=True)
         except InputError as error:
             return line | {"reason": str(error).removeprefix("study: "), "fits": False}
         return line | summary | {"reason": None}
@@ -176,8 +174,5 @@ class Trials:
 
 
 def _cost_s(scenario: PlannedScenario) -> float:
-    return (
-        0
-        if scenario.reason
-        else sum(cost.cpu_s for cost in costs_of(scenario).values())
-    )
+    costs = {} if scenario.reason else costs_of(scenario)
+    return sum(cost.cpu_s for cost in costs.values())

@@ -61,3 +61,9 @@ def _with_value(tree: Any, path: list[str], value: Any, key: str) -> Any:
 def _is_replacement(key: str, value: dict[str, Any]) -> bool:
     """What was said of one GPU is not true of another, but a cluster keeps its size."""
     return key in REPLACED_WHOLE or ("preset" in value and key != "cluster")
+
+
+def short_names(keys: list[str]) -> list[str]:
+    """Each key's last part, or the whole key where that would be ambiguous."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    return [e if ends.count(e) == 1 else k for k, e in zip(keys, ends, strict=True)]

@@ -102,10 +102,8 @@ class DynamicSearch:
 
     def _thin(self) -> None:
         """Keep evenly spaced strategies, in order of their own cost."""
-        most, full = (
-            math.ceil(1 / self.search.dp_algo_approxi_epsilon),
-            dict(self.options),
-        )
+        most = math.ceil(1 / self.search.dp_algo_approxi_epsilon)
+        full = dict(self.options)
         for at, node in enumerate(self.node_of):
             if len(options := self.options[node]) > most:
                 ranked = np.argsort(self._operator_table(at)[0], kind="stable")
@@ -210,10 +208,8 @@ class DynamicSearch:
         """Count the work of the tables before doing any of it."""
         pairs = 0
         for made, _, _, read, sent, taken in set(map(self._edge_key, self.edges)):
-            sources, targets = (
-                self._placements(made, sent),
-                self._placements(read, taken),
-            )
+            sources = self._placements(made, sent)
+            targets = self._placements(read, taken)
             pairs += len(sources[0]) * len(targets[0]) + len(sent) + len(taken)
             limits.check_limit(
                 pairs,

@@ -27,9 +27,8 @@ FIRST_MARGIN = 1 / 32  # of the gap that pricing leaves
 
 class Outcome(NamedTuple):
     best: Solution  # If none fits, the one that needs the least memory.
-    least_cost: (
-        float  # that any plan which fits can have; the best's, if that is proved
-    )
+    # No plan that fits costs less. It is the best's cost, if that is proved the best.
+    least_cost: float
     entries: int  # that the fronts held
 
 

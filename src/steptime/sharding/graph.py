@@ -74,9 +74,7 @@ class Form(NamedTuple):
     """All that an operator's strategies and their costs depend on."""
 
     kind: Kind
-    sizes: tuple[
-        int, ...
-    ]  # that each axis's split must divide; the output's come first
+    sizes: tuple[int, ...]  # that each axis's split divides; the output's first
     inputs: tuple[Operand, ...]
     output: Operand
     scores: Scores | None = None

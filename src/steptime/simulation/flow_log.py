@@ -110,11 +110,9 @@ def _describe_routes(
     texts = []
     for route, source in zip(used.tolist(), sources, strict=True):
         bundles = routes.indices[routes.indptr[route] : routes.indptr[route + 1]]
-        hops, here, stops = (
-            bundling.ends[bundles].tolist(),
-            {bundling.of_node[source]},
-            [],
-        )
+        hops = bundling.ends[bundles].tolist()
+        here = {bundling.of_node[source]}
+        stops = []
         while here:
             nodes = [
                 listed[node] for merged in sorted(here) for node in members[merged]

@@ -22,9 +22,8 @@ class Crossing(NamedTuple):
     on_network: Array
     s_per_byte: Array  # on its slowest link, alone
     wire_s: Array  # the latencies of its links
-    stored_s_per_byte: (
-        Array  # that switches add by taking a packet in before sending it
-    )
+    # What switches add by taking a packet in before sending it.
+    stored_s_per_byte: Array
 
 
 class Costs(NamedTuple):
@@ -72,27 +71,18 @@ class NcclTransport:
 
     def costs(self, graphs: pl.DataFrame, flows: pl.DataFrame, on: Crossing) -> Costs:
         gpu, network = self.gpu, self.network
-        (
-            protocol,
-            is_nvls,
-            is_direct,
-            sends,
-            lanes,
-            is_pipelined,
-            local_share,
-            channels,
-        ) = (
+        algorithm = pl.col("algorithm")
+        protocol, is_nvls, is_direct = (
             column.to_numpy()[on.graph]
             for column in graphs.select(
                 pl.col("protocol").replace_strict({"ll": 0, "ll128": 1}, default=2),
-                is_nvls=pl.col("algorithm").str.starts_with("nvls"),
-                is_direct=pl.col("algorithm").is_in(["direct", "transfer"]),
-                sends=pl.col("members") > 1,
-                lanes="lanes",
-                is_pipelined="is_pipelined",
-                local_share="local_share",
-                channels="channels",
+                is_nvls=algorithm.str.starts_with("nvls"),
+                is_direct=algorithm.is_in(["direct", "transfer"]),
             )
+        )
+        members, channels, lanes, is_pipelined, local_share = (
+            graphs[name].to_numpy()[on.graph]
+            for name in ("members", "channels", "lanes", "is_pipelined", "local_share")
         )
         inner, moves = ~on.on_network, flows["chunk_count"].to_numpy()[on.flow] > 0
         hop_s = on.wire_s + moves * np.select(
@@ -104,7 +94,7 @@ class NcclTransport:
             np.array([gpu.ll_latency, gpu.ll128_latency, gpu.simple_latency])[protocol],
         )
         local_s = local_share * on.call_bytes / (channels * gpu.copy_bandwidth)
-        opening_s = (gpu.collective_latency + local_s) * (on.is_first & sends)
+        opening_s = (gpu.collective_latency + local_s) * (on.is_first & (members > 1))
         # The flags of the other protocols need no fence after a chunk.
         fence_s = gpu.fence_latency * (moves & (protocol == 2))
 

@@ -34,10 +34,8 @@ def read_config(path: Path) -> Config:
     if not isinstance(config, dict) or "model_type" not in config:
         raise ValueError(f"{path} has no model_type; give a model's config.json")
     config = {key: value for key, value in config.items() if value is not None}
-    kind, mend = (
-        str(config.get("model_type")).lower(),
-        "describe it as a mapping instead",
-    )
+    kind = str(config.get("model_type")).lower()
+    mend = "describe it as a mapping instead"
     try:
         if features := _unmodelled(config):
             raise ValueError(

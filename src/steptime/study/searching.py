@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, model_validator
 
 from steptime.errors import suggest
+from steptime.files.yaml import as_text
 from steptime.settings.base import Settings, explain
 from steptime.settings.numbers import Count
 from steptime.settings.units import Duration
@@ -66,3 +67,23 @@ def is_plan_search(given: Any) -> bool:
     """Whether a study's `search` is for a plan, as it is unless it says otherwise."""
     kind = given.get("kind", "plan") if isinstance(given, dict) else given
     return given is not None and str(kind).casefold() != "sharding"
+
+
+UNUSED = {
+    "cp": 1,
+    "vpp": 1,
+    "overlap_tp": False,
+    "recompute": "none",
+    "schedule": "1f1b",
+}
+
+
+def plan_title(changes: dict[str, Any]) -> str:
+    """A plan's keys, less those that only say that something is not used."""
+    keys = {key.rpartition(".")[2]: value for key, value in changes.items()}
+    parts = [
+        "balanced" if key == "layers_per_chunk" else f"{key}={as_text(value)}"
+        for key, value in keys.items()
+        if value != UNUSED.get(key)
+    ]
+    return " ".join(parts) or "as given"

@@ -10,19 +10,13 @@ from steptime import limits
 from steptime.errors import InputError
 from steptime.files.yaml import as_text
 from steptime.settings.dotted import (
+    short_names,
     value_at,
     with_values,
 )
 from steptime.study.axes import Axis, read_axes, read_cases, read_exclusions
 
 GRID_KEYS = ("sweep", "cases", "exclude", "seeds")
-UNUSED = {
-    "cp": 1,
-    "vpp": 1,
-    "overlap_tp": False,
-    "recompute": "none",
-    "schedule": "1f1b",
-}
 
 
 class Variant(NamedTuple):
@@ -57,7 +51,7 @@ def expand(
     limits.check_limit(count, limits.SCENARIOS, "scenarios", "split the study")
 
     swept = [key for keys, _ in axes for key in keys]
-    labels, variants = _labels(swept), []
+    labels, variants = short_names(swept), []
     for (case, changes), *rows in itertools.product(cases, *(rows for _, rows in axes)):
         values = list(itertools.chain(*rows))
         varied = changes | dict(zip(swept, values, strict=True))
@@ -92,17 +86,6 @@ def expand(
     return variants
 
 
-def plan_title(changes: dict[str, Any]) -> str:
-    """A plan's keys, less those that only say that something is not used."""
-    keys = {key.rpartition(".")[2]: value for key, value in changes.items()}
-    parts = [
-        "balanced" if key == "layers_per_chunk" else f"{key}={as_text(value)}"
-        for key, value in keys.items()
-        if value != UNUSED.get(key)
-    ]
-    return " ".join(parts) or "as given"
-
-
 def _without(axis: Axis, overrides: dict[str, Any]) -> Axis:
     """An overridden key no longer varies, and rows that differed only in it are one."""
     keys, rows = axis
@@ -113,9 +96,3 @@ def _without(axis: Axis, overrides: dict[str, Any]) -> Axis:
     return [keys[at] for at in kept], list(
         {as_text(row): row for row in shorter}.values()
     )
-
-
-def _labels(keys: list[str]) -> list[str]:
-    """Each key's last part, or the whole key where that would be ambiguous."""
-    ends = [key.rpartition(".")[2] for key in keys]
-    return [e if ends.count(e) == 1 else k for k, e in zip(keys, ends, strict=True)]

@@ -170,9 +170,8 @@ class Budget(Settings):
     """A whole run: how much it trains on, and how often it is interrupted."""
 
     tokens: Tokens
-    gpu_mtbf: Annotated[Duration, Field(gt=0)] | None = (
-        None  # of one, with its share of all else
-    )
+    # Of one GPU, with its share of all else.
+    gpu_mtbf: Annotated[Duration, Field(gt=0)] | None = None
     checkpoint_time: Annotated[Duration, Field(gt=0)] = 60.0
     checkpoint_interval: Annotated[Duration, Field(gt=0)] | None = None  # the best
     restart_time: Duration = 600.0

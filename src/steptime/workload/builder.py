@@ -46,9 +46,8 @@ class Op(NamedTuple):
     freed_bytes: int = 0
     mode: int = Mode.BLOCKING
     label: str = ""
-    is_partner: bool = (
-        False  # It belongs to the second of two micro-batches in a block.
-    )
+    # It belongs to the second of two micro-batches in a block.
+    is_partner: bool = False
     # These two are for the model's own sums, and do not reach the table.
     launches: float = 0
     flops: float = 0

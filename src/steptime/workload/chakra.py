@@ -43,12 +43,10 @@ class Lowering:
     def __init__(
         self, path: Path, rank: int, ranks: int, processor: Processor | None
     ) -> None:
-        self._path, self._rank, self._ranks, self._processor = (
-            path,
-            rank,
-            ranks,
-            processor,
-        )
+        self._path = path
+        self._rank = rank
+        self._ranks = ranks
+        self._processor = processor
         self._nodes: dict[int, ChakraNode] = {}
         self._groups: dict[str, ProcessGroup] = {}
         for node in read_chakra(path):

@@ -30,10 +30,8 @@ def pass_costs_s(
         else:
             time_s = op.duration_s + collective_s(op) * op.repeats * scale
         if op.mode == Mode.ALONGSIDE:
-            beside_s, toll_s = (
-                time_s,
-                toll_s_per_byte * (op.size_bytes or 0) * op.repeats,
-            )
+            beside_s = time_s
+            toll_s = toll_s_per_byte * (op.size_bytes or 0) * op.repeats
             continue
         if beside_s:
             overlapped = min(time_s / max(beside_s - toll_s, 1e-12), 1)
@@ -43,11 +41,9 @@ def pass_costs_s(
 
 
 def estimate_s(step: TransformerStep, collective_s: Callable[[Op], float]) -> float:
-    stack, gpu, (stages, chunks, micro_batches) = (
-        step.ops.stack,
-        step.ops.kernels.gpu,
-        step.pipeline,
-    )
+    stack = step.ops.stack
+    gpu = step.ops.kernels.gpu
+    stages, chunks, micro_batches = step.pipeline
 
     modules = {id(module): module for module in step.layers.values()}
     costs = {

@@ -17,11 +17,9 @@ DIMENSIONS: dict[str, Dimension] = {"tp": "tp", "etp": "tp", "cp": "cp", "ep": "
 class Operators:
     def __init__(self, run: TransformerRun, degrees: Degrees) -> None:
         self.model, self.degrees = architecture_of(run.model), degrees
-        self.training, self.plan, self.stack = (
-            run.training,
-            run.parallel,
-            run.training.stack,
-        )
+        self.training = run.training
+        self.plan = run.parallel
+        self.stack = run.training.stack
         self.kernels, self.nvlink_domain = Kernels(run.processor), run.nvlink_domain
         self.tokens = run.training.micro_batch * run.training.seq_len // degrees.cp
         self.gathered_bytes = VALUE_BYTES * self.tokens * self.model.hidden

@@ -143,9 +143,8 @@ class Host:
         ended = [each for stream in streams for each in stream.ended_by(by_ns)]
         if waiter == "device":
             awaited = ended
-        elif (
-            waiter == "copy"
-        ):  # Only a copy to the host has to end before its call does.
+        elif waiter == "copy":
+            # Only a copy to the host has to end before its call does.
             awaited = [
                 each
                 for each in own

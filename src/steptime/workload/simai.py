@@ -36,10 +36,8 @@ def simai_program(run: SimaiRun, degrees: Degrees) -> Program:
         program.issue(0, np.concatenate([forward(every_row), backward(every_row)]))
     else:
         micro_batches = micro_batch_rows(file)
-        head, tail = (
-            every_row[: micro_batches[0].start],
-            every_row[micro_batches[-1].stop :],
-        )
+        head = every_row[: micro_batches[0].start]
+        tail = every_row[micro_batches[-1].stop :]
         blocks = {}
         for micro_batch, rows in enumerate(micro_batches):
             for chunk, part in enumerate(chunk_rows(file, rows, run.vpp)):

@@ -21,11 +21,9 @@ from steptime.workload.transformer_plan import pipeline_of, split_layers
 class TransformerStep:
     def __init__(self, run: TransformerRun, degrees: Degrees) -> None:
         self.pipeline, self.degrees = pipeline_of(run, degrees), degrees
-        self.ops, self.plan, self.training = (
-            Operators(run, degrees),
-            run.parallel,
-            run.training,
-        )
+        self.ops = Operators(run, degrees)
+        self.plan = run.parallel
+        self.training = run.training
         self.state = DataParallel(self.ops, run.interconnect)
         self.layers = model_layers(self.ops)
         self.chunks = [

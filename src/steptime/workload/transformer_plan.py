@@ -104,11 +104,9 @@ def _expert_problems(run: TransformerRun, degrees: Degrees) -> Problems:
 
 
 def _pipeline_problems(run: TransformerRun, pipeline: Pipeline) -> Problems:
-    plan, layers, (stages, chunks, micro_batches) = (
-        run.parallel,
-        run.model.layers,
-        pipeline,
-    )
+    plan = run.parallel
+    layers = run.model.layers
+    stages, chunks, micro_batches = pipeline
     given = plan.layers_per_chunk
     return [
         (
@@ -148,3 +146,9 @@ def split_layers(run: TransformerRun, chunks: int) -> list[range]:
     sizes = run.parallel.layers_per_chunk or even
     edges = [-1, *itertools.accumulate(sizes[:-1]), layers + 1]
     return list(itertools.starmap(range, itertools.pairwise(edges)))
+
+
+def chunk_sizes(run: TransformerRun, chunks: int) -> list[int]:
+    """As `layers_per_chunk` counts them: without the embedding and the loss."""
+    layers = range(run.model.layers)
+    return [sum(n in layers for n in each) for each in split_layers(run, chunks)]

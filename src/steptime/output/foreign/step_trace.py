@@ -81,10 +81,8 @@ def step_events(iterations: list[Iteration], process: int = 1) -> Iterator[Event
     reduces = 0
     for (device, model), own in lanes.items():
         host, slot = divmod(device, 1 << DEVICE_BITS)
-        pid, tid = (
-            (process + host) << 10 | HARDWARE << DEVICE_BITS | slot,
-            FIRST_THREAD + model,
-        )
+        pid = (process + host) << 10 | HARDWARE << DEVICE_BITS | slot
+        tid = FIRST_THREAD + model
         events = [event for each in own for event in _marks(each, f"{pid}_{tid}")]
         events += [
             {"name": name, "ph": "M", "tid": thread, "args": args}
@@ -172,32 +170,11 @@ def write_step_trace_csv(path: Path, iterations: list[Iteration]) -> None:
         writer.writerow(
             COLUMNS.split(",") + ["Reduce Start(us)", "Reduce Duration(us)"] * most
         )
-        for (
-            model,
-            device,
-            n,
-            start,
-            forward,
-            backward,
-            end,
-            bound,
-            reduces,
-            _,
-        ) in iterations:
-            writer.writerow(
-                [
-                    *(
-                        device,
-                        n,
-                        *map(_stamp, (forward, backward, end)),
-                        length(start, end),
-                    ),
-                    *(
-                        length(forward, backward),
-                        length(backward, end),
-                        _stamp(bound),
-                        model,
-                    ),
-                    *(cell for a, b in reduces for cell in (_stamp(a), length(a, b))),
-                ]
+        for each in iterations:
+            marks = each.forward_start, each.backward_end, each.end
+            lengths = [length(each.start, each.end), *map(length, marks, marks[1:])]
+            reduces = (
+                cell for a, b in each.reduces for cell in (_stamp(a), length(a, b))
             )
+            times = [*map(_stamp, marks), *lengths, _stamp(each.bound)]
+            writer.writerow([each.device, each.number, *times, each.model, *reduces])

@@ -3,27 +3,18 @@
 from typing import NamedTuple
 
 from steptime.output import formats
+from steptime.output.columns import figures, filled
 from steptime.output.report.advice import FAULTS
-from steptime.output.report.blocks import Column, Note, filled
+from steptime.output.report.blocks import Note
 from steptime.output.report.breakdown import PALETTE, parts_of
 from steptime.output.report.results import Results, Row, Run
 
 MOST_FAULTS = 5
 LEAST_SAVING, COMPUTE_BOUND = 0.001, 0.85
-KEY_FIGURES = {
-    "step_time_s": Column("step time", formats.duration),
-    "tokens_per_s": Column("tokens/s", formats.count),
-    "tokens_per_s_per_gpu": Column("tokens/s per GPU", formats.count),
-    "mfu": Column("MFU", formats.percent),
-    "bus_bandwidth_bytes_per_s": Column("bus bandwidth", formats.bandwidth),
-    "peak_memory_bytes": Column("peak memory", formats.size),
-    "gpus": Column("GPUs", formats.count),
-    "cost": Column("cost", formats.count),
-    "days": Column("days", formats.decimal),
-    "gpu_hours": Column("GPU-hours", formats.count),
-    "goodput": Column("goodput", formats.percent),
-    "error": Column("from the measured step", formats.percent),
-}
+KEY_FIGURES = figures(
+    "step_time_s tokens_per_s tokens_per_s_per_gpu mfu bus_bandwidth_bytes_per_s "
+    "peak_memory_bytes gpus cost days gpu_hours goodput error"
+)
 
 
 class Answer(NamedTuple):

@@ -2,20 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from steptime.output import formats
 from steptime.output.charts import Chart
+from steptime.output.columns import Column, filled
 from steptime.output.report.results import Row
-
-
-class Column(NamedTuple):
-    title: str
-    format: Callable[[Any], str] = formats.text
-
-    @property
-    def is_text(self) -> bool:
-        return self.format is formats.text
 
 
 class Note(NamedTuple):
@@ -77,11 +68,3 @@ class Section(Generic[Subject]):
     def blocks(self, subject: Subject) -> list[Drawn]:
         """A block with no rows is left out."""
         return [each for maker in self._makers for each in maker(subject) if each.rows]
-
-
-def filled(columns: dict[str, Column], rows: list[Row]) -> dict[str, Column]:
-    return {
-        key: column
-        for key, column in columns.items()
-        if any(row.get(key) is not None for row in rows)
-    }

@@ -10,7 +10,8 @@ import altair as alt
 
 from steptime.cluster.links_table import GPU_NAME
 from steptime.output import charts, formats
-from steptime.output.report.blocks import Column, Drawn, Figure, Section, Table
+from steptime.output.columns import Column
+from steptime.output.report.blocks import Drawn, Figure, Section, Table
 from steptime.output.report.drawing import NOTE, ROWS, WIDE
 from steptime.output.report.results import Row, Run
 

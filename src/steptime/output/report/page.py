@@ -12,6 +12,7 @@ from steptime.output.report import (
     breakdown,
     fabric,
     figures,
+    left_out,
     listing,
     provenance,
     ranks,
@@ -23,7 +24,7 @@ from steptime.output.report.answer import answer, key_figures
 from steptime.output.report.blocks import Drawn, Figure, Section, Subject
 from steptime.output.report.results import Results
 
-OF_STUDY = [sweeps.SWEEPS, breakdown.COMPARED, listing.SEARCHED, listing.LEFT_OUT]
+OF_STUDY = [sweeps.SWEEPS, breakdown.COMPARED, left_out.SEARCHED, left_out.LEFT_OUT]
 OF_RUN = [
     breakdown.EXPLAINED,
     advice.ADVICE,

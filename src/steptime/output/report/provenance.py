@@ -3,15 +3,8 @@
 from collections.abc import Iterator
 
 from steptime.files.yaml import yaml_text
-from steptime.output.report.blocks import (
-    Code,
-    Column,
-    Drawn,
-    Note,
-    Notes,
-    Section,
-    Table,
-)
+from steptime.output.columns import Column
+from steptime.output.report.blocks import Code, Drawn, Note, Notes, Section, Table
 from steptime.output.report.results import Results, Run
 
 PROVENANCE = Section[Results]("Settings and limits")

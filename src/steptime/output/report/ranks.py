@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import altair as alt
 
 from steptime.output import charts, formats
-from steptime.output.report.blocks import Column, Drawn, Figure, Section, Table
+from steptime.output.columns import Column
+from steptime.output.report.blocks import Drawn, Figure, Section, Table
 from steptime.output.report.breakdown import PARTS
 from steptime.output.report.drawing import NOTE, ROWS, spanned
 from steptime.output.report.results import Row, Run

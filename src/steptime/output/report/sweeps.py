@@ -136,10 +136,8 @@ def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
     if not numeric or len(keys) < 2 or results.rows("searches"):
         return
     along = max(numeric, key=lambda key: len({line[key] for line in lines}))
-    others, (merit, title, scale) = (
-        [k for k in keys if k not in (along, CASE)],
-        _merit(lines),
-    )
+    others = [k for k in keys if k not in (along, CASE)]
+    merit, title, scale = _merit(lines)
     rows = [
         {
             "panel": line.get(CASE, ""),

@@ -1,13 +1,13 @@
 """What one run does: its jobs, collectives, layers and sharded operators."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 import altair as alt
 
 from steptime.output import charts, formats
-from steptime.output.report.blocks import Column, Drawn, Figure, Section, Table
+from steptime.output.columns import Column
+from steptime.output.report.blocks import Drawn, Figure, Section, Table
 from steptime.output.report.drawing import (
     NOTE,
     ROWS,
@@ -18,6 +18,7 @@ from steptime.output.report.drawing import (
     time_axis,
 )
 from steptime.output.report.results import Row, Run
+from steptime.sharding.graph import REPETITION
 
 WORK = Section[Run]("Work")
 
@@ -146,7 +147,7 @@ def _alike_as_one(operators: list[Row]) -> list[Row]:
     """Those that differ only in their layer, summed."""
     alike = defaultdict(list)
     for row in operators:
-        name = re.sub(r"\d+", "*", row["name"], count=1)
+        name = REPETITION.sub("*", row["name"], count=1)
         alike[name, row["kind"], row["input_splits"], row["output_splits"]].append(row)
     return [
         rows[0]
