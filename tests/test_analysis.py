@@ -12,7 +12,7 @@ from steptime.analysis.outliers import erratic_collectives, uneven_ranks, votes
 from steptime.analysis.steps import marks_of, step_metrics
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_variant
-from steptime.study.reporting import Source
+from steptime.study.reporting import Questions
 from steptime.tables import MARKS, SPANS, from_rows
 
 WIDE = {"layers": 4, "hidden": 4096, "heads": 32}
@@ -252,7 +252,7 @@ def test_advice_is_simulated_and_bounded(tmp_path):
         training={"seq_len": 8192},
         parallel={"tp": 2, "pp": 2, "overlap_dp": False},
     )
-    source = Source(given=study, folder=str(tmp_path), content="")
+    source = Questions(given=study, folder=str(tmp_path), cases={})
     tables = next(
         run_scenarios([plan_variant(study, tmp_path, {}).then(what_ifs=source)])
     )

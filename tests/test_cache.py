@@ -115,7 +115,7 @@ def test_a_files_content_counts_and_its_time_does_not(folder):
     ("file", "old", "new", "stages"),
     [
         (
-            "analysis/metrics.py",
+            "memory.py",
             "FRAGMENTATION = 0.05",
             "FRAGMENTATION = 99",
             {"metrics"},

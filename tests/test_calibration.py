@@ -172,3 +172,28 @@ def test_a_sample_of_the_published_runs_is_predicted():
     runs = published.with_predictions(runs, simulated)
     assert published.by_source(runs)["error"][-1] < 0.07
     assert published.memory(runs, runs)["allocated_error"].item() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("slowness", "warning"),
+    [
+        (lambda at: 1, ""),
+        (lambda at: 1 + at % 3, "The fit is poor: all_reduce on 16 GPUs is still"),
+        (lambda at: 4, "The fit is suspect: cluster.network.efficiency fell"),
+    ],
+)
+def test_a_fit_that_cannot_be_trusted_says_so(slowness, warning, tmp_path):
+    sizes = [2**power for power in range(24, 32)]
+    study = collective(
+        "all_reduce", 0, 16, workload={"size": [f"{s} B" for s in sizes]}
+    )
+    study["cluster"]["gpus_per_node"] = 1
+    times_s = run(study)["collective_metrics"]["time_s"]
+    times_us = {s: 1e6 * times_s[at] * slowness(at) for at, s in enumerate(sizes)}
+    (tmp_path / "run.log").write_text(
+        log_of("all_reduce", times_us, [*"abcdefghijklmnop"])
+    )
+    nics, preset = "cluster.nic_bandwidth=400 Gb/s", tmp_path / "ours.yaml"
+    result = command("calibrate", tmp_path / "run.log", "-o", preset, "--set", nics)
+    assert result.exit_code == 0 and ("warning" in result.stderr) == bool(warning)
+    assert warning in result.stderr and warning in preset.read_text()

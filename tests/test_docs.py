@@ -29,7 +29,7 @@ def test_an_example_runs(text):
     is_whole = "workload" in example or "jobs" in example
     rest = training(64, parallel={"zero": 0})
     study = example if is_whole else rest | example
-    (first, _), *_ = run_lines(
+    (_, first, _), *_ = run_lines(
         plan_scenarios("s", expand_study("s", study, Path(), {})[:1])
     )
     assert first["step_time_s"] > 0

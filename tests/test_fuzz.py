@@ -18,7 +18,8 @@ from steptime.analysis.measured import analyze
 from steptime.calibration.nccl_logs import read_nccl_log
 from steptime.errors import InputError
 from steptime.pipeline.local import run_lines
-from steptime.pipeline.planning import plan_study
+from steptime.pipeline.planning import plan_scenarios
+from steptime.study.reader import read_study
 from steptime.study.reporting import MeasuredRun
 
 ROUNDS = int(os.environ.get("EXAMPLES", 40))
@@ -69,7 +70,8 @@ LINKS = (
 
 
 def lines(path):
-    return [line for line, _ in run_lines(plan_study(path, {}))]
+    scenarios = plan_scenarios(str(path), read_study(path, {}).scenarios)
+    return [line for _, line, _ in run_lines(scenarios)]
 
 
 def within(study_of):
@@ -217,3 +219,10 @@ def test_a_corrupt_onnx_file_is_read_or_refused(tmp_path):
     read = within(lambda name: {"cluster": PAIR, "workload": {"onnx": name}})
     assert read(path)
     assert count_refusals(path, read, partial(corrupted_bytes, path.read_bytes()))
+
+
+def test_an_onnx_file_may_be_gzipped(tmp_path):
+    onnx = save(tmp_path, MLP, [64, 1024], WEIGHTS)
+    onnx.with_suffix(".onnx.gz").write_bytes(gzip.compress(onnx.read_bytes()))
+    read = within(lambda name: {"cluster": PAIR, "workload": {"onnx": name}})
+    assert read(onnx.with_suffix(".onnx.gz")) == read(onnx)

@@ -3,7 +3,11 @@
 import pytest
 from studies import TINY_MODEL, command, training, write
 
-from steptime.study.reader import read_study
+from steptime.study import reader
+
+
+def read_study(path, overrides):
+    return reader.read_study(path, overrides).scenarios
 
 
 def varied(tmp_path, overrides=None, **grid):
@@ -148,3 +152,40 @@ def test_a_bad_grid_is_refused(tmp_path, grid, words):
     (tmp_path / "cases.csv").write_text("name,parallel.tp\na,#DIV/0!\n")
     result = command("simulate", write(tmp_path / "s.yaml", training(8) | grid))
     assert result.exit_code == 2 and words in result.stderr
+
+
+def test_a_path_is_relative_to_the_preset_or_the_base_that_has_it(tmp_path):
+    (lab := tmp_path / "lab").mkdir()
+    write(lab / "gpu.yaml", {"preset": "H100", "memory": "1 GiB"})
+    write(lab / "cluster.yaml", {"gpu": "gpu.yaml", "gpus": 8})
+    write(lab / "model.yaml", TINY_MODEL | {"layers": 3})
+    (lab / "cases.csv").write_text("name,model\nsmall,model.yaml\n")
+    write(lab / "b.yaml", training(8, cases="cases.csv") | {"cluster": "cluster.yaml"})
+    # Files of the same names beside the study must not be taken for them.
+    write(tmp_path / "gpu.yaml", {"preset": "A100"})
+    write(tmp_path / "model.yaml", TINY_MODEL)
+    (named,) = read_study(write(tmp_path / "s.yaml", {"extends": "lab/b.yaml"}), {})
+    assert (named.scenario.cluster.gpu.memory, named.scenario.model.layers) == (
+        2**30,
+        3,
+    )
+    assert named.varied == {"model": "lab/model.yaml"}
+
+
+def test_changes_to_a_presets_file_merge_as_a_cases_do(tmp_path):
+    gpu = {"preset": "H100", "memory": "1 GiB"}
+    write(tmp_path / "lab.yaml", {"gpu": gpu, "gpus": 8, "fabric": "fat-tree"})
+    changes = {"gpu": {"preset": "A100"}, "fabric": {"oversubscription": 2}}
+    studies = [
+        {"cluster": {"preset": "lab.yaml"} | changes},
+        {
+            "cluster": {"gpu": gpu, "gpus": 8, "fabric": "fat-tree"},
+            "cases": [{"name": "a", "cluster": changes}],
+        },
+    ]
+    one, other = (
+        read_study(write(tmp_path / "s.yaml", training(8) | each), {})[0].scenario
+        for each in studies
+    )
+    assert one == other and one.cluster.fabric.kind == "fat-tree"
+    assert one.cluster.gpu.memory > 2**36

@@ -190,7 +190,7 @@ def test_figures_are_saved_with_their_data(sweep):
     for stem in (sweep / "figures" / t.lower().replace(" ", "-") for t in titles):
         assert stem.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
         assert ElementTree.parse(stem.with_suffix(".svg")).getroot().tag.endswith("svg")
-    assert len(list((sweep / "figures").iterdir())) == 3 * len(titles)
+    assert len(list((sweep / "figures").iterdir())) == 4 * len(titles)
     with (sweep / "figures" / "step-time-by-scenario.csv").open() as file:
         rows = [r for r in csv.DictReader(file) if r["scenario"] == f"'{FORMULA} tp=1"]
     sql = "SELECT step_time_s FROM scenarios WHERE name = ?"
@@ -229,7 +229,10 @@ def test_a_search_that_finds_nothing_that_fits(visit, sweep, tmp_path, in_the_br
     assert "too little memory1,234tp=1" in page.locator("#plan-search").text_content()
     assert page.locator("#plan-search pre").all_text_contents() == [HOSTILE]
     assert drawn(page) > OF_THE_SWEEP - {"Every scenario"} | OF_A_PLAN
-    assert {path.suffix for path in (tmp_path / "figures").iterdir()} == {".csv"}
+    assert {path.suffix for path in (tmp_path / "figures").iterdir()} == {
+        ".csv",
+        ".json",
+    }
 
 
 def test_a_sweep_of_collectives_leads_with_bandwidth(visit, tmp_path):

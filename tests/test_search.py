@@ -10,11 +10,11 @@ from studies import command, json_lines, summary, training, write
 
 from steptime.errors import InputError
 from steptime.pipeline.local import run_variants
-from steptime.search.launching import megatron_flags
+from steptime.search.launching import flags_for
 from steptime.search.space import Space
 from steptime.search.trials import Trials
 from steptime.settings.dotted import with_values
-from steptime.study.megatron import Flags, study_keys
+from steptime.study.megatron import Flags, sharding_keys, study_keys
 from steptime.study.reader import expand_study
 from steptime.study.searching import SEARCHED
 
@@ -185,6 +185,8 @@ def test_the_fewest_gpus_meet_the_deadline_and_fewer_do_not(tmp_path):
     ("model", "plan"),
     [
         ("llama3-70b", {"tp": 4, "cp": 2, "pp": 4, "vpp": 3, "overlap_tp": True}),
+        ("llama3-70b", {"tp": 4, "pp": 2, "zero_shards": 4, "bucket": "4 GiB"}),
+        ("llama3-70b", {"tp": 4, "pp": 2, "order": "tp-pp-dp"}),
         ("deepseek-v3", {"pp": 8, "ep": 16, "layers_per_chunk": [8] * 7 + [5]}),
         (
             "qwen3-235b-a22b",
@@ -198,16 +200,36 @@ def test_the_flags_read_back_as_the_same_step(model, plan):
         "cluster": {"gpu": "H100", "gpus": 128},
         "model": model,
         "training": batch,
-        "parallel": plan,
+        "parallel": {key: value for key, value in plan.items() if key != "order"},
+        "placement": {"order": plan.get("order")},
     }
-    text = megatron_flags(study, Path(), {})
+    text, left_out = flags_for(study, Path(), {})
+    assert not left_out
     flags = Flags(text, "flags")
-    again = summary(with_values({"cluster": study["cluster"]}, study_keys(flags)))
+    keys = study_keys(flags)
+    keys |= sharding_keys(flags, keys | {"cluster.gpus": 128})
+    again = summary(with_values({"cluster": study["cluster"]}, keys))
     for figure in ("step_time_s", "peak_memory_bytes", "tokens_per_s"):
         assert again[figure] == pytest.approx(summary(study)[figure], rel=1e-4)
     assert (
         shlex.split(text)[0].startswith("--") and shlex.join(shlex.split(text)) == text
     )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"placement": "spread"},
+        {"placement.order": "pp-tp-dp"},
+        {"parallel.prefetch": 2},
+        # Megatron would have two copies of the experts, where this has one.
+        {"parallel.zero_shards": 4},
+    ],
+    ids=str,
+)
+def test_what_no_flag_can_say_is_named(changes):
+    study = training(32, model={"experts": 8}, parallel={"tp": 2, "pp": 2, "ep": 2})
+    assert flags_for(study, Path(), changes)[1] == list(changes)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import math
 import numpy as np
 import pytest
 
-from steptime.cluster.interconnect import interconnect_of
 from steptime.cluster.survey import survey
 from steptime.errors import InvalidScenario
 from steptime.sharding.graph import Graph, Tensor, parameter
@@ -21,7 +20,7 @@ from steptime.sharding.search import Sharded, costs_of, shard, total
 from steptime.sharding.strategies import candidates
 from steptime.sharding.transformer import TransformerGraph
 from steptime.study.gpus import Processor
-from steptime.study.hardware import Cluster, Network
+from steptime.study.hardware import Cluster
 from steptime.study.sharding import Batch, Sharding, ShardingRun
 from steptime.workload.architecture import architecture_of
 
@@ -36,7 +35,7 @@ def run_of(devices, **search):
         devices=devices,
         processor=CLUSTER.gpu.part(Processor),
         usable_bytes=2**50,
-        interconnect=interconnect_of(CLUSTER, CLUSTER.gpu, Network(preset="rdma")),
+        interconnect=CLUSTER.interconnect,
     )
 
 

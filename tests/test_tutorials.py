@@ -12,6 +12,8 @@ import pytest
 from studies import collective, command, simai_row, write
 from test_calibration import SIZES, log_of
 
+from steptime.output.database import query
+
 TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
 QWEN = {
     "model_type": "qwen3_moe",
@@ -59,10 +61,12 @@ def column(folder, study, name):
 def test_the_training_engineer(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(QWEN))
     assert "--num-experts 128" in follow("training-engineer", tmp_path)
-    days = column(tmp_path, "slow", "days")
-    assert 1.02 < days["slow-gpu"] / days["healthy"] < 1.3
-    assert all(column(tmp_path, "slow", "fits").values())
-    assert "Rank 17 computes" in (tmp_path / "results/slow/report.html").read_text()
+    database = tmp_path / "results/qwen/results.sqlite"
+    (row,) = query(database, "SELECT * FROM what_ifs WHERE kind = 'case'")
+    assert 1.02 < row["days"] / min(column(tmp_path, "qwen", "days").values()) < 1.3
+    assert all(column(tmp_path, "qwen", "fits").values())
+    page = database.with_name("report.html").read_text()
+    assert "With one slow GPU" in page and "--num-experts 128" in page
 
 
 def test_the_network_architect(tmp_path):
@@ -71,6 +75,7 @@ def test_the_network_architect(tmp_path):
     assert len(times_s) == 24 and all(times_s.values())
     worst = "moe kind=fat-tree routing=ecmp oversubscription="
     assert times_s[f"{worst}7"] > times_s[f"{worst}1"]
+    assert min(column(tmp_path, "fabrics", "relative_time").values()) > 0.97
     assert "Every scenario" in (tmp_path / "results/fabrics/report.html").read_text()
     times_s = column(tmp_path, "trouble", "step_time_s")
     assert (
@@ -93,7 +98,7 @@ def test_the_researcher(tmp_path):
         log_of("all_reduce", times_us, [*"aaaaaaaabbbbbbbb"])
     )
 
-    follow("researcher", tmp_path)
+    assert "All 3 scenarios agree" in follow("researcher", tmp_path)
     assert (tmp_path / "EndToEnd.csv").read_text().count("\nlayer,") == 2
     figures = tmp_path / "results/paper/figures"
     (data,) = figures.glob("*bus-bandwidth*.csv")

@@ -22,6 +22,6 @@ def simulate(
     `overrides` maps dotted keys to values, as `--set` does. Bad input raises InputError.
     """
     # Every command and job imports this module, and most need none of that one.
-    from steptime.pipeline.frames import study_frames
+    from steptime.pipeline.in_process import study_frames
 
     return study_frames(study, dict(overrides or {}))

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 Direction = Literal["forward", "backward", "input_grad", "weight_grad"]
 # In the papers' notation, B is the half of a backward pass that the next stage needs.
@@ -178,7 +178,3 @@ SCHEDULES = {
     ),
     "dualpipe": Schedule(dualpipe, 1, 1 / 3, defers_weights=True, is_mirrored=True),
 }
-if TYPE_CHECKING:
-    ScheduleName = str
-else:
-    ScheduleName = Literal[tuple(SCHEDULES)]

@@ -1,6 +1,7 @@
 """Fitting a cluster's constants to its owner's measurements."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from steptime.arrays import Array
-from steptime.calibration.fitting import Case, Constant, fit, predict, typical_loss
+from steptime.calibration.fitting import Case, Constant, Fit, fit, predict, typical_loss
 from steptime.errors import InputError
 from steptime.settings.base import explain
 from steptime.settings.dotted import with_values
@@ -17,6 +18,8 @@ from steptime.settings.presets import load_presets
 from steptime.study.hardware import Cluster
 
 OWN = "own"
+# Good fits have median errors of a few percent, and move no efficiency this far.
+POOR_ERROR, LEAST_OF_USUAL = 0.1, 0.5
 UNIT_SCALES = {"": 1, "us": 1e-6, "GB/s": 1e9}
 
 
@@ -34,6 +37,7 @@ class Calibration(NamedTuple):
     before: list[Array]
     after: list[Array]
     left_out: list[Array]  # of every other point, when only the rest are fitted
+    doubts: list[str]
 
 
 def gpu_preset(devices: list[str], place: str) -> str:
@@ -66,12 +70,36 @@ def calibrate(evidence: Evidence) -> Calibration:
     half = fit(halves, constants, typical_loss)
 
     fitted = {constant.key: value for constant, value in whole.settled()}
+    after = [np.expm1(errors) for errors in whole.errors]
+    left_out = [np.expm1(each[out]) for each, out in zip(half.errors, odd, strict=True)]
     return Calibration(
         with_values({"cluster": evidence.cluster}, fitted)["cluster"],
         before,
-        [np.expm1(errors) for errors in whole.errors],
-        [np.expm1(errors[out]) for errors, out in zip(half.errors, odd, strict=True)],
+        after,
+        left_out,
+        list(_doubts(evidence.names, whole, after, left_out)),
     )
+
+
+def _doubts(
+    names: list[str], whole: Fit, after: list[Array], left_out: list[Array]
+) -> Iterator[str]:
+    for name, *errors in zip(names, after, left_out, strict=True):
+        worst = max(np.median(np.abs(each)) for each in errors if len(each))
+        if worst > POOR_ERROR:
+            yield (
+                f"The fit is poor: {name} is still {worst:.0%} off. Check that the "
+                "cluster is described rightly, and was not shared or faulty when measured."
+            )
+    for constant, value in zip(whole.constants, whole.values, strict=True):
+        if (
+            constant.key.endswith("efficiency")
+            and value < LEAST_OF_USUAL * constant.start
+        ):
+            yield (
+                f"The fit is suspect: {constant.key} fell from {constant.start:.2f} to "
+                f"{value:.2f}. The hardware is probably slower than it was said to be."
+            )
 
 
 def _from_presets(evidence: Evidence) -> list[Constant]:

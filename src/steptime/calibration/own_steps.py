@@ -14,7 +14,7 @@ from steptime.study.reader import read_study
 def evidence_of_steps(paths: list[Path], overrides: dict[str, Any]) -> Evidence:
     names, cases, gpus = [], [], set()
     for path in paths:
-        for named in read_study(path, overrides):
+        for named in read_study(path, overrides).scenarios:
             scenario = named.scenario
             if not (
                 scenario.measured_step_time and scenario.model and scenario.cluster.gpu

@@ -43,7 +43,7 @@ def analyze_profiles(profiles: Path, name: str | None, as_json: bool) -> None:
         raise InputError(f"{database.parent}: is a study's; give another --name")
     with watching() as inputs:
         run = validated(MeasuredRun, {"profile": profiles}, Path())
-    plan = plan_whole(path, Study([], {name: run}, Reporting()), inputs, STORE)
+    plan = plan_whole(path, Study([], {name: run}, Reporting(), {}, {}), inputs, STORE)
     plan.name = name
     claim(name)
     with tempfile.TemporaryDirectory() as folder:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,9 @@ def calibrate_cluster(
         )
     evidence = _evidence(files, collective, device, parse_overrides(overrides))
     result = calibrate(evidence)
-    write_yaml(output, result.cluster, HEADING)
+    write_yaml(output, result.cluster, "\n".join([HEADING, *result.doubts]))
+    for doubt in result.doubts:
+        print(f"warning: {doubt}", file=sys.stderr)
 
     errors = [result.before, result.after, result.left_out]
     rows = list(zip(evidence.names, *errors, strict=True))

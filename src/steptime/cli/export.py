@@ -103,7 +103,7 @@ def export_run(
 def one_scenario(
     study: Path, name: str | None, overrides: dict[str, Any]
 ) -> PlannedScenario:
-    scenarios = {each.name: each for each in read_study(study, overrides)}
+    scenarios = {each.name: each for each in read_study(study, overrides).scenarios}
     name = chosen_scenario(name, list(scenarios), study)
     return plan_scenarios(str(study), [scenarios[name]])[0]
 

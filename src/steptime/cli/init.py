@@ -26,11 +26,13 @@ def write_study(path: Path, command: str | None, assignments: list[str]) -> None
         is_file = "--" not in command
         origin = command if is_file else "--megatron"
         flags = megatron.Flags(read_text(Path(command)) if is_file else command, origin)
-        keys, remarks = megatron.study_keys(flags), megatron.remarks(flags)
+        keys = megatron.study_keys(flags)
         if "cluster.gpus" not in keys | overrides:
             raise InputError(
                 f"{origin}: does not say how many GPUs; add --set cluster.gpus=64"
             )
+        keys |= megatron.sharding_keys(flags, keys | overrides)
+        remarks = megatron.remarks(flags)
         if "cluster.gpu" not in overrides:
             remarks.append("The GPU is taken to be an H100; check cluster.gpu.")
         study = with_values({"cluster": {"gpu": "H100"}}, keys)

@@ -184,6 +184,22 @@ def query(
 
 
 @app.command()
+def compare(
+    one: Annotated[Path, typer.Argument(help="Such as results/NAME.")],
+    other: Annotated[Path, typer.Argument(help="The same study, run elsewhere.")],
+    tolerance: Annotated[
+        float, typer.Option(help="The share by which two numbers may differ.")
+    ] = 1e-6,
+    as_json: AsJson = False,
+) -> None:
+    """Check that two runs of a study agree. Exits with 1 if they do not."""
+    from steptime.cli.compare import compare_results
+
+    with refusing_bad_input():
+        raise typer.Exit(not compare_results(one, other, tolerance, as_json))
+
+
+@app.command()
 def export(
     what: Exports,
     source: Annotated[Path, typer.Argument(help="A study, or measured profiles.")],

@@ -1,20 +1,21 @@
 """`steptime plan`."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files.plain import replacing
-from steptime.files.yaml import as_text
+from steptime.files.yaml import as_text, parse_yaml, write_yaml
 from steptime.output import formats
 from steptime.output.columns import figures, filled
 from steptime.output.scenarios import plan_lines
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
 from steptime.settings.dotted import with_values
+from steptime.settings.paths import with_paths_under
 from steptime.study.reader import parse_overrides, read_study
 
 SPLIT = "parallel.layers_per_chunk"
@@ -29,7 +30,8 @@ FALLEN: Columns = {
 def print_plans(
     study: Path, assignments: list[str], output: Path | None, as_json: bool
 ) -> None:
-    named = read_study(study, parse_overrides(assignments) | {"search.kind": "plan"})
+    overrides = parse_overrides(assignments) | {"search.kind": "plan"}
+    named = read_study(study, overrides).scenarios
     if output and (len(named) > 1 or output.resolve() == study.resolve()):
         raise InputError(
             f"{output}: takes one search's winner, and cannot be the study; fix the "
@@ -67,12 +69,17 @@ def print_plans(
             )
             _print_search(lines, tables["fallen"].to_dicts(), about)
         if output:
-            with replacing(output) as draft:
-                draft.write_text(about["study"], encoding="utf-8")
+            _write_winner(about["study"], study, output)
     if len(shortfalls) == len(named):
         raise InputError(shortfalls[0])
     for shortfall in shortfalls:
         print(shortfall, file=sys.stderr)
+
+
+def _write_winner(text: str, study: Path, output: Path) -> None:
+    way_back = os.path.relpath(study.parent.resolve(), output.parent.resolve())
+    winner = with_paths_under(parse_yaml(text, str(study)), Path(way_back))
+    write_yaml(output, winner, f"The best plan for {study.name}.")
 
 
 def _print_search(

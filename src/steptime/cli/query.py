@@ -1,15 +1,12 @@
 """`steptime query`."""
 
 import json
-import sqlite3
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from steptime.cli.choosing import chosen_scenario
-from steptime.errors import InputError
-from steptime.output.database import query
+from steptime.output.database import database_of, query
 from steptime.output.foreign.cluster_parallel import mode_of, query_steps
 
 
@@ -20,8 +17,8 @@ def query_results(
     iteration: int | None,
     model: int | None,
 ) -> None:
-    database = results / "results.sqlite" if results.is_dir() else results
-    rows = _read(
+    database = database_of(results)
+    rows = query(
         database,
         "SELECT DISTINCT name, scenario FROM scenarios JOIN steps USING (scenario)",
     )
@@ -34,12 +31,3 @@ def query_results(
     mode = mode_of({row["dimension"] for row in calls})
     frame = pl.DataFrame(steps, infer_schema_length=None)
     print(json.dumps(query_steps(frame, mode, rank, iteration, model)))
-
-
-def _read(database: Path, sql: str) -> list[dict[str, Any]]:
-    try:
-        return query(database, sql)
-    except sqlite3.Error as error:
-        raise InputError(
-            f"{database}: is not steptime's results ({error}); check the path"
-        ) from None

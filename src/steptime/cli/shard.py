@@ -16,6 +16,7 @@ from steptime.output.scenarios import scenario_line
 from steptime.pipeline.local import run_scenarios
 from steptime.pipeline.planning import plan_scenarios
 from steptime.sharding.graph import REPETITION
+from steptime.study.extending import extended
 from steptime.study.reader import NamedScenario, expand_study, parse_overrides
 from steptime.study.sharding import PARALLEL_KEYS, TRAINING_KEYS, Sharding
 from steptime.study.training import Parallel, Training
@@ -49,7 +50,7 @@ def shard_study(study: Path, overrides: list[str], as_json: bool) -> None:
 def _read(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
     study = read_yaml(path)
     try:
-        if isinstance(study, dict):
+        if isinstance(study := extended(study, path.parent), dict):
             if "jobs" in study:
                 raise InputError("jobs: only one can be sharded here; use `simulate`")
             if not _is_sharding(study.get("search")):

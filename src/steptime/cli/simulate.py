@@ -3,13 +3,17 @@
 import json
 from pathlib import Path
 
+import polars as pl
+
 from steptime.analysis.exposure import DIMENSIONS
 from steptime.cli.tables import Columns, print_table
 from steptime.output import formats
 from steptime.output.columns import figures, filled
+from steptime.output.scenarios import Line, against_baselines
 from steptime.pipeline.local import run_lines
-from steptime.pipeline.planning import plan_study
-from steptime.study.reader import parse_overrides
+from steptime.pipeline.planning import plan_scenarios
+from steptime.study.reader import parse_overrides, read_study
+from steptime.tables import Tables
 
 COLUMNS = figures(
     "gpus step_time_s relative_time slowdown bus_bandwidth_bytes_per_s compute_s "
@@ -24,20 +28,31 @@ SIZE_COLUMNS: Columns = {
 }
 
 
-def simulate_study(study: Path, overrides: list[str], as_json: bool) -> None:
-    scenarios = plan_study(study, parse_overrides(overrides))
-    lines = []
-    for line, tables in run_lines(scenarios):
-        if len(tables.get("job_metrics", ())) > 1:
-            line["jobs"] = tables["job_metrics"].to_dicts()
-        if not line["reason"] and not line["compute_s"]:
-            sizes = tables["collective_metrics"].filter(job=0).select(*SIZE_COLUMNS)
-            line |= {"sizes": sizes.to_dicts()} if len(sizes) > 1 else {}
-        if as_json:
-            print(json.dumps(line, default=str), flush=True)
-        lines.append(line)
-    if as_json:
+def simulate_study(path: Path, overrides: list[str], as_json: bool) -> None:
+    study = read_study(path, parse_overrides(overrides))
+    results = run_lines(plan_scenarios(str(path), study.scenarios))
+    lines = against_baselines(
+        ((name, line | _parts(line, tables)) for name, line, tables in results),
+        study.baselines,
+    )
+    if not as_json:
+        _print(list(lines))
         return
+    for line in lines:
+        print(json.dumps(line, default=str), flush=True)
+
+
+def _parts(line: Line, tables: Tables) -> Line:
+    """Its jobs, and the sizes of its collective, where it has several."""
+    parts = {"jobs": tables.get("job_metrics", pl.DataFrame())}
+    if not line["reason"] and not line["compute_s"]:
+        parts["sizes"] = (
+            tables["collective_metrics"].filter(job=0).select(*SIZE_COLUMNS)
+        )
+    return {name: rows.to_dicts() for name, rows in parts.items() if len(rows) > 1}
+
+
+def _print(lines: list[Line]) -> None:
     valid = [
         line | job | {"name": line["name"] + (f": {job['name']}" if job else "")}
         for line in lines

@@ -19,6 +19,6 @@ def print_table(
     for title, show in columns.values():
         table.add_column(title, justify="left" if show is str else "right")
     for row in rows:
-        table.add_row(*(show(row[key]) for key, (_, show) in columns.items()))
+        table.add_row(*(show(row.get(key)) for key, (_, show) in columns.items()))
     # A narrow terminal may wrap the lines, but must not cut digits off.
     Console(markup=False, emoji=False, highlight=False, width=1000).print(table)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from steptime.errors import InputError
 from steptime.files.delimited import write_csv
 from steptime.files.yaml import as_text
 from steptime.sources import dependency_versions
@@ -82,9 +83,9 @@ class Database:
             "scenarios", columns, ([_cell(r.get(n)) for n in names] for r in rows)
         )
 
-    def add_provenance(self, inputs: dict[str, str], code: str) -> None:
-        about = {"steptime_version": "TEXT", "code_digest": "TEXT"}
-        self._insert("about", about, [[version("steptime"), code]])
+    def add_provenance(self, inputs: dict[str, str], code: str, looks: str) -> None:
+        about = dict.fromkeys(["steptime_version", "code_digest", "figures"], "TEXT")
+        self._insert("about", about, [[version("steptime"), code, looks]])
         self._insert(
             "versions",
             {"package": "TEXT", "version": "TEXT"},
@@ -96,10 +97,10 @@ class Database:
         self, table: str, columns: dict[str, str], rows: Iterable[Sequence[Any]]
     ) -> None:
         if table not in self._created:
-            declared = (f"{_quoted(name)} {kind}" for name, kind in columns.items())
+            declared = (f"{quoted(name)} {kind}" for name, kind in columns.items())
             self._connection.execute(f"CREATE TABLE {table} ({', '.join(declared)})")
             self._created.add(table)
-        names, marks = ", ".join(map(_quoted, columns)), ", ".join("?" * len(columns))
+        names, marks = ", ".join(map(quoted, columns)), ", ".join("?" * len(columns))
         self._connection.executemany(
             f"INSERT INTO {table} ({names}) VALUES ({marks})", rows
         )
@@ -109,6 +110,22 @@ def write_summary(path: Path, lines: list[dict[str, Any]]) -> None:
     names = [name for name in _columns(lines) if name != "scenario"]
     rows = ([_cell(line.get(name)) for name in names] for line in lines)
     write_csv(path, [names, *rows])
+
+
+def database_of(results: Path) -> Path:
+    """The database that a user means by a folder or a file, once it is known to be one."""
+    path = results / "results.sqlite" if results.is_dir() else results
+    try:
+        query(path, "SELECT * FROM about, scenarios LIMIT 1")
+        (found,) = query(path, "PRAGMA user_version")[0].values()
+    except sqlite3.Error as error:
+        problem = f"is not steptime's results ({error})"
+        raise InputError(
+            f"{path}: {problem}; name a folder such as results/NAME"
+        ) from None
+    if found > FORMAT_VERSION:
+        raise InputError(f"{path}: is of format {found}; use a newer steptime")
+    return path
 
 
 def query(path: Path, sql: str, *values: Any) -> list[dict[str, Any]]:
@@ -127,5 +144,5 @@ def _cell(value: Any) -> Any:
     return value if isinstance(value, int | float | None) else as_text(value)
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

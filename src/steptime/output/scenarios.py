@@ -1,15 +1,18 @@
 """A scenario's line of results, as the command line, the database and the CSV give it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from steptime.analysis.metrics import SUMMARY
 from steptime.study.searching import plan_title
 from steptime.tables import Tables
 
+Line = dict[str, Any]
+OF_BASELINE = ["baseline", "relative_time"]
 
-def scenario_line(name: str, varied: dict[str, Any], tables: Tables) -> dict[str, Any]:
+
+def scenario_line(name: str, varied: dict[str, Any], tables: Tables) -> Line:
     if "refusal" in tables:
         return failed_line(name, varied, tables["refusal"].item()) | {
             "status": "invalid"
@@ -19,14 +22,14 @@ def scenario_line(name: str, varied: dict[str, Any], tables: Tables) -> dict[str
     return {"name": name, "status": status, "reason": None} | figures | varied
 
 
-def failed_line(name: str, varied: dict[str, Any], reason: str) -> dict[str, Any]:
+def failed_line(name: str, varied: dict[str, Any], reason: str) -> Line:
     state = {"name": name, "status": "failed", "reason": reason}
     return state | dict.fromkeys(SUMMARY.names()) | varied
 
 
 def plan_lines(
     prefix: str, varied: dict[str, Any], tables: Tables
-) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+) -> Iterator[tuple[dict[str, Any], Line]]:
     """The keys that make each plan that a search found, and its line."""
     for row in tables["plans"].iter_rows(named=True):
         changes = json.loads(row.pop("changes"))
@@ -37,17 +40,47 @@ def plan_lines(
         )
 
 
-def best_first(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def relative_time(line: Line, baseline: Line) -> float | None:
+    """For the same tokens, where there are tokens: the two may differ in their batch."""
+    if line["tokens_per_s"] and baseline["tokens_per_s"]:
+        return baseline["tokens_per_s"] / line["tokens_per_s"]
+    if line["step_time_s"] is None or not baseline["step_time_s"]:
+        return None
+    return line["step_time_s"] / baseline["step_time_s"]
+
+
+def against_baselines(
+    lines: Iterable[tuple[str, Line]], baselines: dict[str, str]
+) -> Iterator[Line]:
+    """Each line comes after its scenario's name. A search's best plan stands for it."""
+    if not baselines:
+        yield from (line for _, line in lines)
+        return
+    lines = list(lines)
+    first = dict(reversed(lines))
+    for owner, line in lines:
+        if baseline := first.get(baselines.get(owner, "")):
+            values = [baseline["name"], relative_time(line, baseline)]
+        else:
+            values = [None, None]
+        yield line | dict(zip(OF_BASELINE, values, strict=True))
+
+
+def best_first(lines: list[Line]) -> list[Line]:
     """The valid lines: those that fit before those that do not, then the fastest.
 
-    Between models, speed is tokens per second on one GPU, as a sweep may change both
-    the batch and the cluster. Between single collectives, it is bus bandwidth.
+    In training, speed is tokens per second on one GPU, as a sweep may change both the
+    batch and the cluster. Between single collectives, it is bus bandwidth. A smaller model
+    is no better for being faster, so each model's best comes first, in the study's order.
     """
 
-    def merit(line: dict[str, Any]) -> tuple[bool, float, float]:
-        throughput = (
-            line["tokens_per_s_per_gpu"] or line["bus_bandwidth_bytes_per_s"] or 0
-        )
-        return line["fits"] in (False, 0), -throughput, line["step_time_s"]
+    def merit(line: Line) -> tuple[bool, float, float]:
+        throughput = line["tokens_per_s_per_gpu"] or line["bus_bandwidth_bytes_per_s"]
+        return line["fits"] in (False, 0), -(throughput or 0), line["step_time_s"]
 
-    return sorted((line for line in lines if line["status"] == "ok"), key=merit)
+    valid = [line for line in lines if line["status"] == "ok"]
+    ranked = sorted(valid, key=merit)
+    best = {line["parameters"]: line for line in reversed(ranked)}
+    leaders = [best[model] for model in dict.fromkeys(x["parameters"] for x in valid)]
+    once = {id(line): line for line in leaders + ranked}
+    return sorted(once.values(), key=lambda line: merit(line)[0])

@@ -42,8 +42,7 @@ def _preferred_gpus(settings: GroupsSettings, job: PlacedJob, number: int) -> Ar
 
 def _in_rank_order(gpus: Array, job: PlacedJob) -> Array:
     """Deal the GPUs so that the first axis of the job's order changes fastest."""
-    given, usual = job.placement.order or (), get_args(Axis)
-    order = [*given, *(axis for axis in usual if axis not in given)]
+    order, usual = job.placement.axes, get_args(Axis)
     grid = gpus.reshape([getattr(job.degrees, axis) for axis in order], order="F")
     return grid.transpose([order.index(axis) for axis in usual]).ravel(order="F")
 

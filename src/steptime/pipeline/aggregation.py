@@ -2,12 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from steptime.errors import InputError
 from steptime.output.database import Database, query, write_summary
-from steptime.output.scenarios import best_first, failed_line, plan_lines, scenario_line
+from steptime.output.scenarios import (
+    against_baselines,
+    best_first,
+    failed_line,
+    plan_lines,
+    scenario_line,
+)
 from steptime.output.timeline import timeline_name, write_timeline
 from steptime.pipeline import usage
 from steptime.pipeline.building import Builder
@@ -15,11 +22,13 @@ from steptime.pipeline.planning import PlannedScenario, plan_variant
 from steptime.pipeline.records import DETAILED, FEATURED, Entry, StudyPlan
 from steptime.pipeline.store import Store
 from steptime.settings.dotted import with_values
-from steptime.study.reporting import Source
+from steptime.sources import digest
+from steptime.study.reporting import Questions
 from steptime.tables import REFUSAL, Tables, table
 
 
 class Row(NamedTuple):
+    owner: str  # the scenario that it is, or the search that found it
     line: dict[str, Any]
     entry: Entry
 
@@ -31,7 +40,7 @@ def aggregate(plan: StudyPlan, failures: dict[str, str], folder: Path) -> None:
         for row, tables in _rows(plan, failures, builder, database):
             database.add_figures(len(rows), tables)
             rows.append(row._replace(line={"scenario": len(rows)} | row.line))
-        lines = [row.line for row in rows]
+        lines = list(against_baselines((row[:2] for row in rows), plan.baselines))
         if all(line["reason"] for line in lines):
             raise InputError(f"{rows[0].entry.origin}: {lines[0]['reason']}")
         ranked = [line["scenario"] for line in best_first(lines)]
@@ -43,19 +52,19 @@ def aggregate(plan: StudyPlan, failures: dict[str, str], folder: Path) -> None:
         ]
         featured = {*ranked[:FEATURED], *named}
         for number in sorted({*ranked[:DETAILED], *named}):
-            is_tried = plan.what_if and number in (*ranked[:1], *named)
+            is_tried = plan.what_ifs is not None and number in (*ranked[:1], *named)
             details = _details(plan, rows[number].entry, builder, is_tried)
             database.add_details(number, details, number in featured)
         database.add_scenarios(
             line
             | {
                 "is_featured": line["scenario"] in featured,
-                "given": json.dumps(entry.given),
-                "settings": _resolved(entry, builder),
+                "given": json.dumps(row.entry.given),
+                "settings": _resolved(row.entry, builder),
             }
-            for line, entry in rows
+            for line, row in zip(lines, rows, strict=True)
         )
-        database.add_provenance(plan.inputs, plan.code)
+        database.add_provenance(plan.inputs, plan.code, plan.looks)
     write_summary(folder / "summary.csv", lines)
     usage.register(plan, builder.used)
 
@@ -65,7 +74,8 @@ def _rows(
 ) -> Iterator[tuple[Row, Tables]]:
     for entry in plan.entries:
         if failed := [failures[key] for key in entry.keys.values() if key in failures]:
-            yield Row(failed_line(entry.name, entry.varied, failed[0]), entry), {}
+            line = failed_line(entry.name, entry.varied, failed[0])
+            yield Row(entry.name, line, entry), {}
             continue
         if entry.reason:
             tables = {"refusal": table(REFUSAL, reason=[entry.reason])}
@@ -75,7 +85,8 @@ def _rows(
             database.add_search(entry.name, tables)
             yield from _found(plan, entry, tables, builder)
         else:
-            yield Row(scenario_line(entry.name, entry.varied, tables), entry), tables
+            line = scenario_line(entry.name, entry.varied, tables)
+            yield Row(entry.name, line, entry), tables
 
 
 def _found(
@@ -83,15 +94,13 @@ def _found(
 ) -> Iterator[tuple[Row, Tables]]:
     """The plans of a search, as scenarios like any other."""
     searched = (entry.given or {}) | {"search": None}
-    for changes, line in plan_lines(
-        entry.name if plan.entries[1:] else "", entry.varied, tables
-    ):
-        scenario = _replanned(plan, given := with_values(searched, changes)).up_to(
-            "metrics"
-        )
+    prefix = entry.name if plan.entries[1:] else ""
+    for changes, line in plan_lines(prefix, entry.varied, tables):
+        given = with_values(searched, changes)
+        scenario = _replanned(plan, given).up_to("metrics")
         found = Entry(line["name"], entry.origin, {}, None, scenario.keys, given)
         del line["is_on_front"]
-        yield Row(line, found), builder.tables(scenario, "metrics")
+        yield Row(entry.name, line, found), builder.tables(scenario, "metrics")
 
 
 def _replanned(plan: StudyPlan, given: dict[str, Any]) -> PlannedScenario:
@@ -104,8 +113,15 @@ def _details(plan: StudyPlan, entry: Entry, builder: Builder, is_tried: bool) ->
     scenario = _replanned(plan, entry.given)
     if not is_tried:
         return builder.tables(scenario, "details")
-    source = Source(given=entry.given, folder=plan.folder)
-    return builder.tables(scenario.then(what_ifs=source), "details", "what_ifs")
+    cases, keys = plan.what_ifs or {}, list[str]()
+    # A case may name a file, whose content only its own keys know.
+    for changes in cases.values():
+        with suppress(InputError):
+            keys += _replanned(plan, with_values(entry.given, changes)).keys.values()
+    asked = Questions(
+        given=entry.given, folder=plan.folder, content=digest(*keys), cases=cases
+    )
+    return builder.tables(scenario.then(what_ifs=asked), "details", "what_ifs")
 
 
 def _resolved(entry: Entry, builder: Builder) -> str:

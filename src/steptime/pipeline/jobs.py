@@ -70,9 +70,11 @@ def report(study: str, database: str) -> None:
 
     folder = Path(database).parent
     (folder / "figures").mkdir(exist_ok=True)
-    write_report(folder / "report.html", study, Path(database))
+    problems = write_report(folder / "report.html", study, Path(database))
     for name in ("figures", "report.html"):
         publish(folder / name, study)
+    if problems:
+        raise InputError(f"{study}: {problems[0]}")
 
 
 def check(*databases: str) -> None:

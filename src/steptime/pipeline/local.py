@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steptime.errors import InputError, InvalidScenario
-from steptime.output.scenarios import plan_lines, scenario_line
+from steptime.output.scenarios import Line, plan_lines, scenario_line
 from steptime.pipeline.planning import PlannedScenario, plan_scenarios
 from steptime.pipeline.stages import STAGES
 from steptime.settings.base import Settings
@@ -51,17 +51,15 @@ def run_scenario(scenario: PlannedScenario, last_stage: str = "metrics") -> Tabl
     return next(run_scenarios([scenario.up_to(last_stage)]))
 
 
-def run_lines(
-    scenarios: list[PlannedScenario],
-) -> Iterator[tuple[dict[str, Any], Tables]]:
-    """Each scenario's line of results, or for a search each plan's, with its tables."""
+def run_lines(scenarios: list[PlannedScenario]) -> Iterator[tuple[str, Line, Tables]]:
+    """Each scenario's name, its line of results and its tables. A search has several."""
     results = run_scenarios([scenario.up_to("metrics") for scenario in scenarios])
     for each, tables in zip(scenarios, results, strict=True):
         if "plans" in tables:
             found = plan_lines(each.name if scenarios[1:] else "", each.varied, tables)
-            yield from ((line, tables) for _, line in found)
+            yield from ((each.name, line, tables) for _, line in found)
         else:
-            yield scenario_line(each.name, each.varied, tables), tables
+            yield each.name, scenario_line(each.name, each.varied, tables), tables
 
 
 def _compute(scenarios: list[PlannedScenario]) -> Iterator[Tables]:

@@ -9,7 +9,7 @@ from steptime.pipeline.resolve import resolve
 from steptime.pipeline.stages import CHAIN, STAGES
 from steptime.settings.base import Settings
 from steptime.sources import digest
-from steptime.study.reader import NamedScenario, expand_study, read_study
+from steptime.study.reader import NamedScenario, expand_study
 from steptime.study.reporting import MeasuredRun, Source
 
 
@@ -35,10 +35,6 @@ class PlannedScenario:
             stage = STAGES[name]
             keys[name] = stage.key(given, [keys[parent] for parent in stage.parents])
         return replace(self, settings=self.settings | stages, keys=keys)
-
-
-def plan_study(path: Path, overrides: dict[str, Any]) -> list[PlannedScenario]:
-    return plan_scenarios(str(path), read_study(path, overrides))
 
 
 def plan_scenarios(study: str, scenarios: list[NamedScenario]) -> list[PlannedScenario]:

@@ -56,7 +56,11 @@ class StudyPlan(Priced):
     code: str
     inputs: dict[str, str]  # each file's digest
     detail: list[str]
-    what_if: bool
+    baselines: dict[str, str]
+    what_ifs: (
+        dict[str, dict[str, Any]] | None
+    )  # the study's own; none, if it wants none
+    looks: str  # of its figures, as JSON
     entries: list[Entry]
     recipes: dict[str, Recipe]  # by key, as are the costs
     costs: dict[str, Cost]

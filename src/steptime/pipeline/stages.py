@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from steptime.settings.base import Settings
 from steptime.sources import code_digest, digest, library_versions
 from steptime.study import stages as settings
-from steptime.study.reporting import MeasuredRun, Source
+from steptime.study.reporting import MeasuredRun, Questions, Source
 from steptime.tables import Tables
 
 
@@ -58,7 +58,7 @@ CHAIN = {
 STAGES = CHAIN | {
     "what_ifs": Stage(
         "steptime.pipeline.what_ifs:try_changes",
-        Source,
+        Questions,
         (*INPUTS, "metrics", "details"),
     ),
     "search": Stage("steptime.search.plans:search_plans", Source),

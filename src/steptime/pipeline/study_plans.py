@@ -1,5 +1,6 @@
 """A study's plan, in the form in which the workflow keeps it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,11 @@ def plan_whole(path: Path, study: Study, inputs: set[Path], store: Path) -> Stud
         code=package_digest(),
         inputs={str(each): content_digest(each) for each in sorted(inputs)},
         detail=list(study.report.detail),
-        what_if=study.report.what_if,
+        baselines=study.baselines,
+        what_ifs=None if study.report.what_if is False else study.what_ifs,
+        looks=json.dumps(
+            study.report.model_dump(exclude_defaults=True).get("figures", {})
+        ),
         entries=[],
         recipes={},
         costs={},
@@ -61,7 +66,8 @@ def plan_whole(path: Path, study: Study, inputs: set[Path], store: Path) -> Stud
         plan.recipes |= added
         plan.costs |= costs_of(scenario) if added else {}
     cpu_s, memory_bytes = map(max, zip(*plan.costs.values(), strict=True))
-    runs = min(len(planned), DETAILED) + RUNS_PER_WHAT_IF * (1 + len(plan.detail))
+    tried = (RUNS_PER_WHAT_IF + len(study.what_ifs)) * (1 + len(plan.detail))
+    runs = min(len(planned), DETAILED) + tried
     plan.cost = Cost(
         runs * cpu_s + len(planned) * ROW.cpu_s,
         memory_bytes + len(planned) * ROW.memory_bytes,

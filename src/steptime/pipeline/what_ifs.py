@@ -1,4 +1,4 @@
-"""Simulating each piece of advice, and the bounds on what any change could gain."""
+"""Simulating a study's own what-ifs, its advice, and bounds on what any change gains."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +9,11 @@ import polars as pl
 from steptime.analysis.metrics import measure
 from steptime.errors import InputError
 from steptime.files.yaml import as_text
+from steptime.output.scenarios import Line, relative_time
 from steptime.pipeline.local import run_scenario
 from steptime.pipeline.planning import plan_variant
 from steptime.simulation.simulate import simulate
-from steptime.study.reporting import Source
+from steptime.study.reporting import Questions
 from steptime.study.stages import (
     MetricsSettings,
     ProgramSettings,
@@ -23,12 +24,14 @@ from steptime.tables import Tables, from_rows, schema
 from steptime.vocabulary import Collective, Dimension
 
 WHAT_IFS = schema(
-    kind=pl.String,  # setting or bound
+    kind=pl.String,  # case, setting or bound
     dimension=pl.String,
     change=pl.String,
     step_time_s=pl.Float64,
     saving=pl.Float64,
     fits=pl.Boolean,
+    days=pl.Float64,
+    reason=pl.String,  # that a case cannot exist
 )
 ENDLESS_BYTES_PER_S = 1e30
 COMPUTE_SPEEDUP = 2
@@ -36,7 +39,7 @@ COMPUTE_SPEEDUP = 2
 Change = tuple[str, Any]  # a dotted key, and its value
 
 
-def try_changes(source: Source, tables: Tables) -> Tables:
+def try_changes(source: Questions, tables: Tables) -> Tables:
     given, folder = source.given, Path(source.folder)
     settings = plan_variant(given, folder, {}).settings
     program, simulation = settings["program"], settings["simulate"]
@@ -65,33 +68,28 @@ def try_changes(source: Source, tables: Tables) -> Tables:
             "change": f"{key}: {as_text(value)}",
         }
         if label["change"] not in (row["change"] for row in rows):
-            rows += [label | each for each in _simulated(given, folder, {key: value})]
-    before = _summary(tables)
-    savings = [row | {"saving": _saving(before, row)} for row in rows]
-    return {"what_ifs": from_rows(WHAT_IFS, savings)}
+            tried = _simulated(given, folder, {key: value})
+            rows += [] if "reason" in tried else [label | tried]
+    rows += [
+        {"kind": "case", "change": name} | _simulated(given, folder, changes)
+        for name, changes in source.cases.items()
+    ]
+    for row in rows:
+        if "reason" not in row:
+            row["saving"] = 1 - (relative_time(row, _summary(tables)) or 1)
+    return {"what_ifs": from_rows(WHAT_IFS, rows)}
 
 
-def _summary(tables: Tables) -> dict[str, Any]:
+def _summary(tables: Tables) -> Line:
     return tables["summary"].row(0, named=True)
 
 
-def _saving(before: dict[str, Any], after: dict[str, Any]) -> float:
-    """Of the time for each token, where there are tokens: a change may alter the batch."""
-    if before["tokens_per_s"]:
-        return 1 - before["tokens_per_s"] / after["tokens_per_s"]
-    return (
-        1 - after["step_time_s"] / before["step_time_s"] if before["step_time_s"] else 0
-    )
-
-
-def _simulated(
-    given: dict[str, Any], folder: Path, change: dict[str, Any]
-) -> list[dict[str, Any]]:
-    """Nothing, if the scenario cannot exist with the change."""
+def _simulated(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> Line:
+    """Its figures, or the `reason` that the scenario cannot exist with the changes."""
     try:
-        return [_summary(run_scenario(plan_variant(given, folder, change)))]
-    except InputError:
-        return []
+        return _summary(run_scenario(plan_variant(given, folder, changes)))
+    except InputError as error:
+        return {"reason": str(error).removeprefix("study: ")}
 
 
 def _mends(dimension: str, run: TransformerRun) -> Iterator[Change]:

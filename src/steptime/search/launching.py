@@ -1,5 +1,6 @@
-"""A plan as a study of its own, and as Megatron-LM's flags."""
+"""Which plans Megatron-LM can launch, and with what flags."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +9,22 @@ from typing import Any
 import polars as pl
 
 from steptime.arrays import Array
-from steptime.pipeline.planning import plan_variant
+from steptime.pipeline.planning import plan_scenario
 from steptime.search.space import Space
-from steptime.study.megatron import LATENT_VALUES, SWITCHES, VALUES, ZERO_OF_STRATEGY
+from steptime.study.conditions import Placement
+from steptime.study.megatron import (
+    LATENT_VALUES,
+    PIPELINE_FIRST,
+    SWITCHES,
+    VALUES,
+    ZERO_OF_STRATEGY,
+)
+from steptime.study.reader import expand_study
 from steptime.study.scenario import Scenario
 from steptime.study.stages import Degrees, ProgramSettings, TransformerRun
 from steptime.workload.architecture import Architecture, architecture_of
+from steptime.workload.data_parallel import DataParallel
+from steptime.workload.operators import Operators
 from steptime.workload.transformer_plan import chunk_sizes, pipeline_of
 
 Flags = dict[str, Any]  # True stands for a flag alone, and False or None for no flag
@@ -53,24 +64,68 @@ def is_launchable(plans: pl.DataFrame, space: Space) -> Array:
     )
 
 
-def unflagged(scenario: Scenario) -> list[str]:
-    """A note of the study's settings that change the step, but that no flag here says."""
-    given = scenario.parallel.model_fields_set & {
-        "zero_shards",
-        "bucket",
-        "prefetch",
-        "fusion",
-    }
-    keys = [f"parallel.{key}" for key in sorted(given)]
-    keys += ["placement"] * ("placement" in scenario.model_fields_set)
-    return [f"The flags leave out {', '.join(keys)}."] if keys else []
-
-
-def megatron_flags(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> str:
-    program = plan_variant(given, folder, changes).settings["program"]
+def flags_for(
+    given: dict[str, Any], folder: Path, changes: dict[str, Any]
+) -> tuple[str, list[str]]:
+    """The plan's flags, and the keys that change its step but that no flag can say."""
+    (named,) = expand_study("study", given, folder, changes)
+    program = plan_scenario(named, "study").settings["program"]
     assert isinstance(program, ProgramSettings)
     run, degrees = program.jobs[0].transformer, program.jobs[0].degrees
     assert run
+    flags, left_out = _of_run(run, degrees), []
+    for key, more in _of_tuning(named.scenario, run, degrees):
+        flags |= more or {}
+        left_out += [key] if more is None else []
+    return " ".join(_words(flags)), left_out
+
+
+def _of_tuning(
+    scenario: Scenario, run: TransformerRun, degrees: Degrees
+) -> Iterator[tuple[str, Flags | None]]:
+    """Each key that only a study sets, and never a search, with its flags if it has any."""
+    plan, given = run.parallel, scenario.parallel.model_fields_set
+    if shards := degrees.zero_shards:
+        # Megatron keeps as many copies of the experts as of the other weights.
+        copies = degrees.dp * degrees.cp // shards
+        of_experts = degrees.expert_dp // math.gcd(degrees.expert_dp, shards)
+        is_same = not run.model.experts or of_experts == copies
+        flags = {"num-distributed-optimizer-instances": copies}
+        yield "parallel.zero_shards", flags if is_same else None
+    if "bucket" in given:
+        count = plan.bucket // DataParallel(Operators(run, degrees)).gradient_bytes
+        flags = {"ddp-bucket-size": max(count, 1)}
+        yield "parallel.bucket", flags if plan.zero < 2 else None
+    yield from (
+        (f"parallel.{key}", None) for key in ("prefetch", "fusion") if key in given
+    )
+    placement = scenario.placement
+    if placement.kind != "packed" or placement.gpus or placement.table:
+        yield "placement", None
+    if placement.order:
+        yield "placement.order", _of_order(placement, run, degrees)
+
+
+def _of_order(
+    placement: Placement, run: TransformerRun, degrees: Degrees
+) -> Flags | None:
+    def is_like(order: tuple[str, ...]) -> bool:
+        """An axis of one rank may be anywhere."""
+        own, other = (
+            [axis for axis in each if getattr(degrees, axis) > 1]
+            for each in (placement.axes, order)
+        )
+        return own == other
+
+    if is_like(Placement().axes):
+        return {}
+    has_same_replicas = not run.model.experts or degrees.expert_dp == degrees.dp
+    if is_like(PIPELINE_FIRST) and has_same_replicas:
+        return {"use-tp-pp-dp-mapping": True}
+    return None
+
+
+def _of_run(run: TransformerRun, degrees: Degrees) -> Flags:
     model = architecture_of(run.model)
     sections = {"model": model, "training": run.training, "parallel": run.parallel}
 
@@ -83,10 +138,8 @@ def megatron_flags(given: dict[str, Any], folder: Path, changes: dict[str, Any])
     }
     flags = {name: WORDS.get(each, each) or None for name, each in flags.items()}
     flags |= {name: value(key) for name, key in SWITCHES.items()}
-    flags |= (
-        _model(model, run) | _training(run, degrees) | _parallel(model, run, degrees)
-    )
-    return " ".join(_words(flags))
+    flags |= _model(model, run) | _training(run, degrees)
+    return flags | _parallel(model, run, degrees)
 
 
 def _words(flags: Flags) -> Iterator[str]:

@@ -16,11 +16,10 @@ from steptime.files.yaml import yaml_text
 from steptime.memory import needed_bytes
 from steptime.output import formats
 from steptime.search.deadline import fewest_gpus
-from steptime.search.launching import is_launchable, megatron_flags, unflagged
+from steptime.search.launching import flags_for, is_launchable
 from steptime.search.space import Space
 from steptime.search.trials import Line, Trials
 from steptime.settings.dotted import with_values
-from steptime.settings.paths import with_absolute_paths
 from steptime.study.reader import expand_study
 from steptime.study.reporting import Source
 from steptime.study.searching import plan_title
@@ -65,23 +64,23 @@ def search_plans(source: Source, _: Tables) -> Tables:
         notes = [_certainty(trials, True), *_launching(fitting[0], launched)]
         if launched and launched[0] is not fitting[0]:
             notes += ["Among those:", _certainty(trials, launchable)]
-        notes += unflagged(named.scenario) if launched else []
     else:
         shown, front, launched = [_nearest(trials)], [], []
         notes = [_shortfall(shown[0], space)]
+    flags = None
+    if launched:
+        flags, left_out = flags_for(given, folder, launched[0]["changes"])
+        notes += [f"The flags leave out {', '.join(left_out)}."] if left_out else []
     if search.deadline:
         notes.append(fewest_gpus(space, given, folder, shown[0]))
     about = {
         "plans": trials.count,
         "simulated": len(trials.lines),
         "note": " ".join(notes),
+        "megatron": flags,
     }
     if fitting:
-        about["study"] = yaml_text(
-            with_absolute_paths(with_values(given, fitting[0]["changes"]), folder)
-        )
-    if launched:
-        about["megatron"] = megatron_flags(given, folder, launched[0]["changes"])
+        about["study"] = yaml_text(with_values(given, fitting[0]["changes"]))
     rows = (
         x | {"changes": json.dumps(x["changes"]), "is_on_front": x in front}
         for x in shown

@@ -63,10 +63,11 @@ PATH_KEYS = {"simai", "simai_topology", "links", "table", "bus_bandwidth"}
 FILE_SUFFIXES = (".yaml", ".yml", ".json", ".gz")
 
 
-def with_absolute_paths(tree: Any, folder: Path, key: str = "") -> Any:
+def with_paths_under(tree: Any, folder: Path, key: str = "") -> Any:
+    """Settings that were written in `folder`, as they must be written outside it."""
     if isinstance(tree, dict):
         return {
-            name: with_absolute_paths(
+            name: with_paths_under(
                 value,
                 folder,
                 "profile" if key == "measured" else str(name).rpartition(".")[2],
@@ -74,10 +75,10 @@ def with_absolute_paths(tree: Any, folder: Path, key: str = "") -> Any:
             for name, value in tree.items()
         }
     if isinstance(tree, list):
-        return [with_absolute_paths(each, folder, key) for each in tree]
+        return [with_paths_under(each, folder, key) for each in tree]
     if isinstance(tree, str) and (
         key in PATH_KEYS
         or (key in (*PRESET_KEYS, "preset") and tree.lower().endswith(FILE_SUFFIXES))
     ):
-        return str((folder / Path(tree).expanduser()).absolute())
+        return str(folder / Path(tree).expanduser())
     return tree

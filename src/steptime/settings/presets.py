@@ -15,7 +15,7 @@ from steptime.settings.base import Settings, plain_word
 from steptime.settings.dotted import laid_over
 from steptime.settings.paths import (
     locate_file,
-    with_absolute_paths,
+    with_paths_under,
 )
 
 _read_yaml = cached_reader(read_yaml)
@@ -64,7 +64,7 @@ class Preset(Settings):
         values = _read_yaml(path)
         if not isinstance(values, dict):
             raise ValueError(f"{path} should be a mapping of keys to values")
-        return with_absolute_paths(values, path.parent)
+        return with_paths_under(values, path.parent)
 
     @classmethod
     def beneath(cls, values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -99,9 +99,13 @@ def read_cases(given: Any, folder: Path) -> list[Case]:
         )
     if all(isinstance(each, list) for each in given):
         return _crossed([read_cases(each, folder) for each in given])
+    return named_cases(given, "cases")
+
+
+def named_cases(given: list[Any], place: str) -> list[Case]:
     for index, case in enumerate(given):
         if not isinstance(case, dict) or case.get("name") in (None, ""):
-            raise InputError(f"cases.{index}: needs a name, as in {{name: baseline}}")
+            raise InputError(f"{place}.{index}: needs a name, as in {{name: baseline}}")
     return [
         (str(case["name"]), {str(k): value for k, value in case.items() if k != "name"})
         for case in given

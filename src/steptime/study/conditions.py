@@ -1,6 +1,6 @@
 """The sections of a study that say where a job's ranks sit, and what is broken."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -42,6 +42,11 @@ class Placement(Settings):
         if self.order and len(set(self.order)) < len(self.order):
             raise ValueError("order: name each of tp, cp, dp and pp at most once")
         return self
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The whole order."""
+        return tuple(dict.fromkeys([*(self.order or ()), *get_args(Axis)]))
 
 
 class Fault(Settings):

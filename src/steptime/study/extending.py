@@ -7,7 +7,7 @@ from steptime.errors import InputError
 from steptime.files.versions import watched
 from steptime.files.yaml import read_yaml
 from steptime.settings.dotted import value_at, with_values
-from steptime.settings.paths import PATH_KEYS, with_absolute_paths
+from steptime.settings.paths import PATH_KEYS, with_paths_under
 from steptime.study.axes import read_axes, read_cases
 from steptime.study.sweeps import GRID_KEYS
 
@@ -18,7 +18,8 @@ def extended(study: Any, folder: Path, chain: tuple[Path, ...] = ()) -> Any:
     """The study laid over the one that it `extends`. Its grid replaces that one's."""
     if not isinstance(study, dict) or study.get("extends") is None:
         return study
-    path = watched(folder / Path(str(study["extends"])).expanduser())
+    named = Path(str(study["extends"])).expanduser()
+    path = watched(folder / named)
     if path.resolve() in chain:
         raise InputError(f"extends: {path} leads back to itself; remove one extends")
     parent = read_yaml(path)
@@ -29,7 +30,7 @@ def extended(study: Any, folder: Path, chain: tuple[Path, ...] = ()) -> Any:
         # A table's cells may hold paths too, so it is read while its folder is known.
         cases = read_cases(parent["cases"], path.parent)
         parent["cases"] = [{"name": name} | changes for name, changes in cases]
-    result = with_absolute_paths(parent, path.parent)
+    result = with_paths_under(parent, named.parent)
     own = with_values({}, {str(key): value for key, value in study.items()})
     for keys, _ in [] if "sweep" in study else read_axes(result.get("sweep"), None):
         for key in filter(lambda key: value_at(own, key) is not None, keys):

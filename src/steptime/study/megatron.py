@@ -66,6 +66,7 @@ HARMLESS = re.compile(
     r"|train-(iters|samples)|node-rank|(vocab|merge)-file|bf16|max-position-embeddings"
     r"|use-(mcore-models|flash-attn)|overlap-param-gather|moe-grouped-gemm|fp8-amax-.*"
 )
+PIPELINE_FIRST = ("tp", "cp", "pp", "dp")
 ZERO_OF_STRATEGY = {
     "no_shard": 0,
     "optim": 1,
@@ -115,6 +116,12 @@ def study_keys(flags: Flags) -> dict[str, Any]:
     }
     keys |= {key: name in flags for name, key in SWITCHES.items()}
     keys |= _model(flags, keys) | _training(flags) | _parallel(flags, keys)
+    if "use-tp-pp-dp-mapping" in flags:
+        keys["placement.order"] = "-".join(PIPELINE_FIRST)
+    if count := flags.get("ddp-bucket-size"):
+        is_wide = keys["training.precision"] != "fp16" and keys["parallel.zero"] < 2
+        width = keys.get("training.gradient_precision", "fp32" if is_wide else "bf16")
+        keys["parallel.bucket"] = f"{count * (4 if width == 'fp32' else 2)} B"
     # A launcher may leave these to the scheduler, or to the shell.
     per_node, nodes = (
         flags.get(name, "", str) for name in ("nproc-per-node", "nnodes")
@@ -126,6 +133,24 @@ def study_keys(flags: Flags) -> dict[str, Any]:
         ):
             keys["cluster.gpus"] = int(per_node) * int(nodes or 1)
     return keys
+
+
+def sharding_keys(flags: Flags, known: dict[str, Any]) -> dict[str, Any]:
+    """Megatron counts copies, where a study counts shards, so this needs the GPUs."""
+    copies, gpus = (
+        flags.get("num-distributed-optimizer-instances", 1),
+        known["cluster.gpus"],
+    )
+    if copies <= 1 or not isinstance(gpus, int):
+        return {}
+    per_replica = known.get("parallel.tp", 1) * known.get("parallel.pp", 1)
+    shards, rest = divmod(gpus, max(per_replica, 1) * copies)
+    if rest:
+        raise InputError(
+            f"{flags.origin}: {copies} instances of the optimizer do not divide the "
+            f"replicas on {gpus} GPUs; change one"
+        )
+    return {"parallel.zero_shards": shards}
 
 
 def remarks(flags: Flags) -> list[str]:

@@ -11,6 +11,8 @@ from steptime.files.versions import watched
 from steptime.files.yaml import parse_yaml, read_yaml
 from steptime.settings.base import Settings, explain
 from steptime.settings.dotted import with_values
+from steptime.study.axes import named_cases
+from steptime.study.baselines import Point, baselines_of
 from steptime.study.extending import extended
 from steptime.study.reporting import MeasuredRun, Reporting
 from steptime.study.scenario import Scenario
@@ -28,6 +30,7 @@ class NamedScenario(NamedTuple):
     scenario: Scenario
     given: dict[str, Any]
     folder: Path
+    point: Point
     search: PlanSearch | None = None
 
 
@@ -35,12 +38,15 @@ class Study(NamedTuple):
     scenarios: list[NamedScenario]
     measured: dict[str, MeasuredRun]
     report: Reporting
+    baselines: dict[str, str]  # by name, as is the next
+    what_ifs: dict[str, dict[str, Any]]
 
 
-def read_study(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
-    if not (scenarios := read_whole_study(path, overrides).scenarios):
+def read_study(path: Path, overrides: dict[str, Any]) -> Study:
+    """One that has something to simulate."""
+    if not (study := read_whole_study(path, overrides)).scenarios:
         raise InputError(f"{path}: has only measured runs; use `steptime run` on it")
-    return scenarios
+    return study
 
 
 def read_whole_study(path: Path, overrides: dict[str, Any]) -> Study:
@@ -77,7 +83,32 @@ def whole_study(
     for title in set(report.detail) - {*names, *measured}:
         hint = suggest(title, names[:200])
         raise InputError(f"report.detail: no scenario is named {title!r}; {hint}")
-    return Study(scenarios, measured, report)
+    points = {each.name: each.point for each in scenarios}
+    baselines = baselines_of(points, report.baseline, set(overrides))
+    return Study(scenarios, measured, report, baselines, _what_ifs(report, scenarios))
+
+
+def _what_ifs(
+    report: Reporting, scenarios: list[NamedScenario]
+) -> dict[str, dict[str, Any]]:
+    """Which scenario is best is not yet known, so they are checked on the first."""
+    if isinstance(report.what_if, bool):
+        return {}
+    if not scenarios:
+        raise InputError("report.what_if: a measured run cannot be changed; remove it")
+    cases = named_cases(report.what_if, "report.what_if")
+    if len(dict(cases)) < len(cases):
+        raise InputError("report.what_if: two have the same name; rename one")
+    first = scenarios[0]
+    given = first.given | ({"search": None} if first.search else {})
+    for name, changes in cases:
+        try:
+            if not changes:
+                raise InputError("changes nothing; add a key, as in parallel.tp: 4")
+            validated(Scenario, with_values(given, changes), first.folder)
+        except InputError as error:
+            raise InputError(f"report.what_if: {name!r}: {error}") from None
+    return dict(cases)
 
 
 def expand_study(
@@ -87,13 +118,15 @@ def expand_study(
     study = _checked(study, folder)
     grid = {key: value for key, value in study.items() if key not in BESIDE_SCENARIOS}
     scenarios = []
-    for title, varied, given in expand(name, grid, folder, overrides):
+    for title, varied, given, point in expand(name, grid, folder, overrides):
         try:
             scenario, search = _scenario(given, folder)
         except InputError as error:
             where = f" (in scenario {title!r})" if varied else ""
             raise InputError(f"{error}{where}") from None
-        scenarios.append(NamedScenario(title, varied, scenario, given, folder, search))
+        scenarios.append(
+            NamedScenario(title, varied, scenario, given, folder, point, search)
+        )
     return scenarios
 
 

@@ -23,6 +23,9 @@ class Variant(NamedTuple):
     name: str
     varied: dict[str, Any]  # the dotted keys that the sweep or the case set
     settings: dict[str, Any]
+    point: dict[
+        str, Any
+    ]  # where it lies in the grid: its case's `name`, and swept keys
 
 
 def expand(
@@ -71,9 +74,9 @@ def expand(
                     raise InputError(
                         f"{key}: is varied, but --set undoes it; set it by its own name"
                     )
-            variants.append(
-                Variant(title, {key: facts[key] for key in varied}, settings)
-            )
+            point = {"name": case} | {key: varied[key] for key in swept}
+            varied = {key: facts[key] for key in varied}
+            variants.append(Variant(title, varied, settings, point))
     for at in set(range(len(rules))) - used if is_whole else ():
         raise InputError(
             f"exclude.{at}: matches no scenario; write values as the sweep does"

@@ -1,16 +1,20 @@
 """The sections of a study that say how a model is trained."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from steptime.errors import InvalidScenario
-from steptime.schedules import SCHEDULES, Schedule, ScheduleName
+from steptime.schedules import SCHEDULES, Schedule
 from steptime.settings.base import Settings
 from steptime.settings.numbers import Count, Fraction, Index, Positive
 from steptime.settings.presets import Preset, load_presets
 from steptime.settings.units import Bytes, Duration, Tokens
 
+if TYPE_CHECKING:
+    ScheduleName = str
+else:
+    ScheduleName = Literal[tuple(SCHEDULES)]
 Section = TypeVar("Section", bound=Settings)
 
 FUSION_PREFIX = "costmodel_allreduce_fusion_"

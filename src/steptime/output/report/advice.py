@@ -37,7 +37,8 @@ def advice(run: Run) -> Iterator[Drawn]:
 @ADVICE.add
 def what_ifs(run: Run) -> Iterator[Drawn]:
     rows = []
-    for row in run.rows("what_ifs", rest="ORDER BY kind DESC, saving DESC, rowid"):
+    rest = "AND reason IS NULL ORDER BY kind DESC, saving DESC, rowid"
+    for row in run.rows("what_ifs", rest=rest):
         outcome = TOO_BIG if row["fits"] == 0 else SAVES if row["saving"] > 0 else COSTS
         step = formats.duration(row["step_time_s"])
         rows.append(

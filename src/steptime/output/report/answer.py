@@ -1,5 +1,6 @@
 """What the report leads with."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from steptime.output import formats
@@ -9,7 +10,7 @@ from steptime.output.report.blocks import Note
 from steptime.output.report.breakdown import PALETTE, parts_of
 from steptime.output.report.results import Results, Row, Run
 
-MOST_FAULTS = 5
+MOST_FAULTS, MOST_MODELS = 5, 4
 LEAST_SAVING, COMPUTE_BOUND = 0.001, 0.85
 KEY_FIGURES = figures(
     "step_time_s tokens_per_s tokens_per_s_per_gpu mfu bus_bandwidth_bytes_per_s "
@@ -42,6 +43,9 @@ def answer(results: Results) -> Answer:
         verdict = "One scenario" + (
             ", which fits in GPU memory" if line["fits"] else ""
         )
+    elif len(models := _best_of_each_model(results)) > 1:
+        count = f"{len(ranked):,} scenarios of {len(models):,} models"
+        verdict = f"{count}. The best for {_model(line)} is"
     elif all(each["bus_bandwidth_bytes_per_s"] for each in ranked):
         # The quickest of a sweep over sizes is only the smallest.
         line = max(ranked, key=lambda each: each["bus_bandwidth_bytes_per_s"])
@@ -59,6 +63,8 @@ def answer(results: Results) -> Answer:
         *_peak_bandwidth(run),
         *_bottleneck(run),
         *_best_change(run),
+        *_own_what_ifs(run),
+        *_other_models(results, line),
         *_searches(results),
     ]
     notes += _faults(results)
@@ -120,6 +126,46 @@ def _best_change(run: Run) -> list[Note]:
             return [Note("Best change", text, "good")]
     text = "No change that was simulated both saves time and fits."
     return [Note("Best change", text)] if tried else []
+
+
+def _own_what_ifs(run: Run) -> Iterator[Note]:
+    for row in run.rows("what_ifs", rest="AND kind = 'case' ORDER BY rowid"):
+        if row["reason"]:
+            yield Note("What if", f"{row['change']} cannot be: {row['reason']}.", "bad")
+            continue
+        step, change = formats.duration(row["step_time_s"]), 1 - row["saving"]
+        text = f"With {row['change']}, a step takes {step} ({formats.change(change)})"
+        if row["days"]:
+            text += f", and the run {formats.decimal(row['days'])} days"
+        yield Note(
+            "What if", text + (". It does not fit." if row["fits"] == 0 else ".")
+        )
+
+
+def _best_of_each_model(results: Results) -> list[Row]:
+    best: dict[int | None, Row] = {}
+    for line in results.ranked:
+        best.setdefault(line["parameters"], line)
+    return list(best.values())
+
+
+def _model(line: Row) -> str:
+    if not line["parameters"]:
+        return "a workload with no model"
+    return f"{line['parameters'] / 1e9:,.4g} billion parameters"
+
+
+def _other_models(results: Results, leader: Row) -> Iterator[Note]:
+    others = _best_of_each_model(results)
+    others = [line for line in others if line["parameters"] != leader["parameters"]]
+    for line in others[:MOST_MODELS]:
+        text = f"The best for {_model(line)} is {line['name']}, at "
+        text += f"{formats.duration(line['step_time_s'])} a step"
+        if line["mfu"]:
+            text += f" and {line['mfu']:.1%} MFU"
+        yield Note(
+            "Other model", text + (". It does not fit." if line["fits"] == 0 else ".")
+        )
 
 
 def _searches(results: Results) -> list[Note]:

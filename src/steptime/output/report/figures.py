@@ -1,5 +1,6 @@
 """Drawing a figure for the page, and saving it for papers."""
 
+import json
 import re
 from contextlib import suppress
 from importlib.metadata import version
@@ -8,12 +9,14 @@ from typing import Any
 
 import vl_convert
 
-from steptime.errors import InputError
+from steptime.errors import InputError, suggest
 from steptime.files.delimited import write_csv
 from steptime.files.plain import replacing
 from steptime.output import charts
 from steptime.output.report.blocks import Figure
 from steptime.output.report.drawing import ROWS
+from steptime.output.report.looks import restyled
+from steptime.study.reporting import Look
 
 # The renderer ends the process if a label has one of these.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -52,24 +55,46 @@ def vega_script() -> str:
     return script
 
 
-def save(figure: Figure, folder: Path) -> str | None:
-    """Write its data, SVG and PDF. Return the SVG, if this process can draw."""
-    name = slug(figure.title)
-    write_csv(folder / f"{name}.csv", [figure.rows[0], *_values(figure)])
-    if not charts.can_render():
-        return None
-    rows = [
-        {
-            key: NOT_XML.sub(" ", v) if isinstance(v, str) else v
-            for key, v in row.items()
-        }
-        for row in figure.rows
-    ]
-    whole = charts.specify(figure.chart) | {"datasets": {ROWS.name: rows}}
-    svg = _with_own_ids(charts.render(whole), name)
-    (folder / f"{name}.svg").write_text(svg, encoding="utf-8")
-    (folder / f"{name}.pdf").write_bytes(vl_convert.svg_to_pdf(svg))
-    return svg
+class Folder:
+    """Where figures are saved, each with the look that the study gives it."""
+
+    def __init__(self, path: Path, looks: dict[str, Any]) -> None:
+        self._path, self._saved = path, list[str]()
+        self._looks = {slug(name): Look(**look) for name, look in looks.items()}
+        self._problems: list[str] = []
+
+    def save(self, figure: Figure) -> str | None:
+        """Write its files. Return the page's SVG, if this process can draw."""
+        name = slug(figure.title)
+        self._saved.append(name)
+        write_csv(self._path / f"{name}.csv", [figure.rows[0], *_values(figure)])
+        rows = [{key: _drawable(v) for key, v in row.items()} for row in figure.rows]
+        plain = saved = charts.specify(figure.chart) | {"datasets": {ROWS.name: rows}}
+        try:
+            if look := self._looks.get(name):
+                saved = restyled(plain, look, rows)
+        except InputError as error:
+            self._problems.append(f"report.figures.{name}.{error}")
+        text = json.dumps(saved, indent=1, ensure_ascii=False)
+        (self._path / f"{name}.vl.json").write_text(text, encoding="utf-8")
+        if not charts.can_render():
+            return None
+        svg = _with_own_ids(charts.render(saved), name)
+        (self._path / f"{name}.svg").write_text(svg, encoding="utf-8")
+        (self._path / f"{name}.pdf").write_bytes(vl_convert.svg_to_pdf(svg))
+        return svg if saved is plain else _with_own_ids(charts.render(plain), name)
+
+    def problems(self) -> list[str]:
+        """With the looks. Which figures a study has is known only once they are drawn."""
+        return self._problems + [
+            f"report.figures: there is no figure {name!r}; {suggest(name, self._saved)}"
+            for name in self._looks
+            if name not in self._saved
+        ]
+
+
+def _drawable(value: Any) -> Any:
+    return NOT_XML.sub(" ", value) if isinstance(value, str) else value
 
 
 def _with_own_ids(svg: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """Putting the page together."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,12 +47,15 @@ class Placed(NamedTuple):
 Filled = dict[str, list[Placed]]
 
 
-def write_report(path: Path, study: str, database: Path) -> None:
+def write_report(path: Path, study: str, database: Path) -> list[str]:
     """The figures of the study and of its first run also go into `figures`, beside it.
 
     Drawing every run's here would take long, and fill the page with what few will open.
+    Returns what is wrong with `report.figures`, which costs the study nothing else.
     """
-    results, folder = Results(database), path.parent / "figures"
+    results = Results(database)
+    looks = json.loads(results.rows("about")[0]["figures"])
+    folder = figures.Folder(path.parent / "figures", looks)
     # Otherwise Altair checks each piece of a chart against a schema, which is slow.
     with debug_mode(False):
         overview = _filled(OF_STUDY, results, folder)
@@ -87,10 +91,13 @@ def write_report(path: Path, study: str, database: Path) -> None:
         vega=figures.vega_script() if needs_vega else None,
     )
     path.write_text(page, encoding="utf-8")
+    return folder.problems()
 
 
 def _filled(
-    sections: Sequence[Section[Subject]], subject: Subject, folder: Path | None
+    sections: Sequence[Section[Subject]],
+    subject: Subject,
+    folder: figures.Folder | None,
 ) -> Filled:
     return {
         section.title: [_placed(block, folder) for block in blocks]
@@ -99,9 +106,9 @@ def _filled(
     }
 
 
-def _placed(block: Drawn, folder: Path | None) -> Placed:
+def _placed(block: Drawn, folder: figures.Folder | None) -> Placed:
     if not isinstance(block, Figure):
         return Placed(block)
-    if svg := folder and figures.save(block, folder):
+    if svg := folder and folder.save(block):
         return Placed(block, svg)
     return Placed(block, packed=figures.packed(block))

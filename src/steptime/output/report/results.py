@@ -8,14 +8,15 @@ from typing import Any
 
 from steptime.analysis.metrics import SUMMARY
 from steptime.output.database import query
-from steptime.output.scenarios import best_first
+from steptime.output.scenarios import OF_BASELINE, best_first
 from steptime.settings.dotted import value_at
 
 Row = dict[str, Any]
 
 # These are kilobytes for each scenario, so they are read only for the few in detail.
 BULKY = ["given", "settings"]
-FIXED = ["scenario", "name", "status", "reason", "is_featured", *SUMMARY.names()]
+FIXED = ["scenario", "name", "status", "reason", "is_featured"]
+FIXED += [*SUMMARY.names(), *OF_BASELINE]
 
 
 class Results:

@@ -1,6 +1,5 @@
 """How the results vary across a study's scenarios."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,26 +7,30 @@ import altair as alt
 
 from steptime.output import charts, formats
 from steptime.output.report.blocks import Drawn, Figure, Section
-from steptime.output.report.drawing import NOTE, ROWS, WIDE, colours, thinned
+from steptime.output.report.drawing import (
+    NOTE,
+    ROWS,
+    WIDE,
+    colours,
+    share_bars,
+    thinned,
+)
+from steptime.output.report.grid import CASE, merit_of, time_merit, with_cases, words_of
 from steptime.output.report.listing import in_order, setting
 from steptime.output.report.results import Results, Row
 
 SWEEPS = Section[Results]("Across the study")
 
 MOST_POINTS, MOST_VALUES, MOST_CURVE_POINTS = 600, 100, 2000
-MOST_PANELS, MOST_LINES = 12, 8
-CASE = "case"
+MOST_PANELS, MOST_LINES, MOST_BARS = 12, 8, 40
 BEST, OTHER, TOO_BIG = "Best", "Others", "Does not fit"
 PALETTE = {BEST: charts.BLUE, OTHER: charts.GREY, TOO_BIG: charts.RED}
+FASTER, SLOWER = "Faster", "Slower"
+OUTCOMES = {FASTER: charts.GREEN, SLOWER: charts.ORANGE, TOO_BIG: charts.RED}
 
 
 def _standing(line: Row, is_best: bool) -> str:
     return TOO_BIG if line["fits"] == 0 else BEST if is_best else OTHER
-
-
-def _words(name: str) -> list[str]:
-    """A scenario's case, if it has one, and each swept key with its value."""
-    return re.split(r" (?=[\w.]+=)", name)
 
 
 def _points(rows: list[Row]) -> alt.Chart:
@@ -42,6 +45,36 @@ def _points(rows: list[Row]) -> alt.Chart:
             opacity=is_best.then(alt.value(1)).otherwise(alt.value(0.7)),
         )
     )
+
+
+@SWEEPS.add
+def against_the_baseline(results: Results) -> Iterator[Drawn]:
+    lines = [
+        line
+        for line in results.lines
+        if line.get("relative_time") and line["baseline"] != line["name"]
+    ]
+    largest = sorted(lines, key=lambda line: -abs(line["relative_time"] - 1))
+    rows = [
+        {
+            "scenario": line["name"],
+            "baseline": line["baseline"],
+            "share": (share := line["relative_time"] - 1),
+            "outcome": TOO_BIG
+            if line["fits"] == 0
+            else SLOWER
+            if share > 0
+            else FASTER,
+            "note": f"{line['name']}: {formats.change(line['relative_time'])} against "
+            f"{line['baseline']}",
+        }
+        for line in sorted(largest[:MOST_BARS], key=lambda line: line["scenario"])
+    ]
+    caption = "The time that each scenario adds to its baseline's, for the same work."
+    if len(rows) < len(lines):
+        caption += f" These are the {MOST_BARS} largest changes of {len(lines):,}."
+    chart = share_bars("scenario", colours("outcome", OUTCOMES, rows), 480, 460)
+    yield Figure("Against the baseline", chart, rows, caption=caption)
 
 
 @SWEEPS.add
@@ -60,7 +93,7 @@ def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
         return
     rows = []
     for row in timed:
-        words = [word for word in _words(row["name"]) if not word.startswith("size=")]
+        words = [word for word in words_of(row["name"]) if not word.startswith("size=")]
         *panel, line = words or [row["collective"]]
         size, rate = row["size_bytes"], row["bus_bandwidth_bytes_per_s"]
         rows.append(
@@ -100,44 +133,16 @@ def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
     yield Figure("Bus bandwidth against size", chart, rows, caption=cut)
 
 
-def _with_cases(results: Results) -> tuple[list[Row], list[str]]:
-    """The valid scenarios, and the keys that vary between them."""
-    lines = results.ranked
-    keys = [key for key in results.swept if len({line[key] for line in lines}) > 1]
-    # The keys that only some cases set say less than the names of those cases do.
-    labels = {word.partition("=")[0] for line in lines for word in _words(line["name"])}
-    swept = [key for key in keys if {key, key.rpartition(".")[2]} & labels]
-    cases = [_words(line["name"])[0] for line in lines]
-    if len(set(cases)) > 1 and not any(re.match(r"[\w.]+=", case) for case in cases):
-        named = [line | {CASE: case} for line, case in zip(lines, cases, strict=True)]
-        return named, [CASE, *swept]
-    return lines, [
-        k for k in keys if k in swept or all(x[k] is not None for x in lines)
-    ]
-
-
-def _merit(lines: list[Row]) -> tuple[str, str, float]:
-    return next(
-        each
-        for each in [
-            ("tokens_per_s_per_gpu", "Tokens/s per GPU", 1),
-            ("bus_bandwidth_bytes_per_s", "Bus bandwidth (GB/s)", 1e9),
-            _time_merit(lines),
-        ]
-        if all(line[each[0]] is not None for line in lines)
-    )
-
-
 @SWEEPS.add
 def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
     """Along the numeric key with the most values, in a panel for each case."""
-    lines, keys = _with_cases(results)
+    lines, keys = with_cases(results)
     numeric = [k for k in keys if all(isinstance(x[k], int | float) for x in lines)]
     if not numeric or len(keys) < 2 or results.rows("searches"):
         return
     along = max(numeric, key=lambda key: len({line[key] for line in lines}))
     others = [k for k in keys if k not in (along, CASE)]
-    merit, title, scale = _merit(lines)
+    merit, title, scale = merit_of(lines)
     rows = [
         {
             "panel": line.get(CASE, ""),
@@ -176,11 +181,11 @@ def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
 
 @SWEEPS.add
 def along_each_key(results: Results) -> Iterator[Drawn]:
-    lines, keys = _with_cases(results)
+    lines, keys = with_cases(results)
     given = sorted(lines, key=lambda line: line["scenario"])
     if not keys:
         return
-    merit, title, scale = _merit(lines)
+    merit, title, scale = merit_of(lines)
     if merit == "bus_bandwidth_bytes_per_s":
         lines = sorted(lines, key=lambda line: -line[merit])
     rows = []
@@ -242,11 +247,6 @@ def along_each_key(results: Results) -> Iterator[Drawn]:
     yield Figure("Along each swept key", chart, rows, caption=caption)
 
 
-def _time_merit(lines: list[Row]) -> tuple[str, str, float]:
-    scale, unit = formats.time_unit(max(line["step_time_s"] for line in lines))
-    return "step_time_s", f"Step time ({unit})", scale
-
-
 @SWEEPS.add
 def time_against_memory(results: Results) -> Iterator[Drawn]:
     lines = [line for line in results.ranked if line["peak_memory_bytes"]]
@@ -262,7 +262,7 @@ def time_against_memory(results: Results) -> Iterator[Drawn]:
         title = "GPU-seconds per million tokens"
         times = [1e6 / line["tokens_per_s_per_gpu"] for line in lines]
     else:
-        key, title, scale = _time_merit(lines)
+        key, title, scale = time_merit(lines)
         times = [line[key] / scale for line in lines]
     front: list[Row] = []
     behind: list[Row] = []

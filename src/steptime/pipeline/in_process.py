@@ -1,4 +1,4 @@
-"""A study's database as polars frames, for those who call steptime from Python."""
+"""Running a whole study in this process, for those who call steptime from Python."""
 
 import tempfile
 from collections.abc import Mapping
@@ -9,14 +9,10 @@ from typing import Any
 import polars as pl
 
 from steptime.files.versions import watching
-from steptime.output.database import query
+from steptime.output.frames import read_frames
 from steptime.pipeline.aggregation import aggregate
 from steptime.pipeline.study_plans import plan_whole
 from steptime.study.reader import read_whole_study, whole_study
-
-TYPES = {"INTEGER": pl.Int64, "REAL": pl.Float64, "TEXT": pl.String}
-# SQLite keeps these as 0 and 1.
-FLAGS = pl.col("^(fits|is_[a-z_]+)$")
 
 
 def study_frames(
@@ -33,17 +29,4 @@ def study_frames(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         aggregate(plan_whole(path, study, inputs, folder / "store"), {}, folder)
-        database = folder / "results.sqlite"
-        tables = query(database, "SELECT name FROM sqlite_master WHERE type = 'table'")
-        return {each["name"]: _frame(database, each["name"]) for each in tables}
-
-
-def _frame(database: Path, table: str) -> pl.DataFrame:
-    """A column that declares no type takes one that holds all its values."""
-    rows = query(database, f"SELECT * FROM {table}")
-    columns = query(database, "SELECT name, type FROM pragma_table_info(?)", table)
-    types = {column["name"]: TYPES.get(column["type"]) for column in columns}
-    return pl.DataFrame(
-        pl.Series(name, [row[name] for row in rows], kind, strict=False)
-        for name, kind in types.items()
-    ).with_columns(FLAGS.cast(pl.Boolean))
+        return read_frames(folder / "results.sqlite")

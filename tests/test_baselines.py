@@ -1,0 +1,124 @@
+"""Comparing scenarios: with a baseline, between models, and with the study's what-ifs."""
+
+import pytest
+from browsing import aggregated
+from studies import TINY_MODEL, command, json_lines, step_s, summary, training, write
+
+import steptime
+from steptime.output.database import query
+from steptime.output.report.answer import answer
+from steptime.output.report.results import Results
+
+QUICK = {"report": {"what_if": False}}
+CASES = [{"name": "fast"}, {"name": "slow", "cluster.nic_bandwidth": "10 Gb/s"}]
+GRID = training(16, cases=CASES, sweep={"parallel.tp": [1, 2, 3]}) | QUICK
+SLOW_GPU = [{"kind": "slow_gpu", "rank": 3, "factor": 3}]
+
+
+def lines(tmp_path, study, *options):
+    found = json_lines("simulate", write(tmp_path / "s.yaml", study), *options)
+    return {line["name"]: line for line in found}
+
+
+@pytest.mark.parametrize(
+    ("baseline", "of_slow_at_2"),
+    [
+        ("fast", "fast tp=2"),
+        ("fast tp=1", "fast tp=1"),
+        ({"parallel.tp": 1}, "slow tp=1"),
+        ({"name": "fast", "parallel.tp": 1}, "fast tp=1"),
+    ],
+)
+def test_each_scenario_is_compared_with_its_twin(baseline, of_slow_at_2, tmp_path):
+    study = GRID | {"report": {"what_if": False, "baseline": baseline}}
+    found = lines(tmp_path, study)
+    own, twin = found["slow tp=2"], found[of_slow_at_2]
+    assert (own["baseline"], twin["relative_time"]) == (of_slow_at_2, 1)
+    # Twice the tensor degree halves the replicas, and so the batch.
+    batches = 2 / twin["parallel.tp"]
+    assert own["relative_time"] == pytest.approx(
+        own["step_time_s"] * batches / twin["step_time_s"]
+    )
+    assert found["slow tp=3"]["relative_time"] is None
+    stored = steptime.simulate(study)["scenarios"]
+    assert stored["relative_time"].to_list() == pytest.approx(
+        [line["relative_time"] for line in found.values()]
+    )
+
+
+def test_a_case_named_baseline_is_one(tmp_path):
+    assert "relative_time" not in lines(tmp_path, GRID)["slow tp=1"]
+    study = GRID | {"cases": [CASES[1], {"name": "baseline"}]}
+    assert lines(tmp_path, study)["slow tp=1"]["relative_time"] > 1
+    assert "+0.0%" in command("simulate", tmp_path / "s.yaml").stdout
+
+
+def test_a_key_that_is_set_leaves_the_rest_of_the_baseline(tmp_path):
+    study = GRID | {"report": {"baseline": {"name": "fast", "parallel.tp": 1}}}
+    assert (
+        lines(tmp_path, study, "--set", "parallel.tp=2")["slow"]["baseline"] == "fast"
+    )
+
+
+@pytest.mark.parametrize(
+    ("report", "words"),
+    [
+        ({"baseline": "fsat"}, "did you mean 'fast'"),
+        ({"baseline": {"parallel.pp": 1}}, "parallel.pp is not swept"),
+        ({"baseline": {"parallel.tp": 8}}, "is never 8; choose from 1, 2, 3"),
+        ({"baseline": ["fast"]}, "baseline"),
+        ({"what_if": [{"faults": SLOW_GPU}]}, "report.what_if.0: needs a name"),
+        ({"what_if": [{"name": "a"}]}, "changes nothing"),
+        ({"what_if": [{"name": "a", "parallel.tpp": 2}]}, "did you mean 'tp'"),
+        ({"what_if": [{"name": "a", "gpus": 8}] * 2}, "the same name"),
+        ({"what_if": "a slow GPU"}, "what_if"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused(report, words, tmp_path):
+    result = command("simulate", write(tmp_path / "s.yaml", GRID | {"report": report}))
+    assert result.exit_code == 2 and words in result.stderr
+
+
+def test_a_smaller_model_does_not_win_by_being_faster(tmp_path):
+    models = [
+        {"name": name, "model": TINY_MODEL | {"layers": layers}}
+        for name, layers in [("large", 16), ("small", 2)]
+    ]
+    sweep = {"parallel.tp": [8, 4, 2, 1], "training.micro_batch": [1, 2]}
+    aggregated(tmp_path, training(8, cases=models, sweep=sweep) | QUICK)
+    results = Results(tmp_path / "results.sqlite")
+    large, small = (
+        max(results.lines[at : at + 8], key=lambda line: line["tokens_per_s"])
+        for at in (0, 8)
+    )
+    found = answer(results)
+    assert found.line == large and "16 scenarios of 2 models" in found.verdict
+    assert any(f"is {small['name']}, at" in note.text for note in found.notes)
+    assert large["is_featured"] and small["is_featured"]
+
+
+def test_the_winner_of_a_search_is_tried_under_the_studys_what_ifs(tmp_path):
+    study = training(8, budget={"tokens": "1T"}, search={"simulations": 2})
+    cases = [
+        {"name": "a slow GPU", "faults": SLOW_GPU},
+        {"name": "odd stages", "parallel.pp": 3},
+    ]
+    aggregated(tmp_path, study | {"report": {"what_if": cases}})
+    results = Results(tmp_path / "results.sqlite")
+    best = results.runs[0]
+    slow, odd = best.rows("what_ifs", rest="AND kind = 'case' ORDER BY rowid")
+    expected = summary(best.parsed("given") | {"faults": SLOW_GPU})
+    assert slow["days"] == pytest.approx(expected["days"])
+    assert slow["days"] > best.line["days"] and "does not divide" in odd["reason"]
+    texts = " ".join(note.text for note in answer(results).notes)
+    assert f"{slow['days']:,.1f} days" in texts and "odd stages cannot" in texts
+
+
+def test_a_what_if_follows_the_content_of_a_file_that_it_names(tmp_path):
+    study = training(2, report={"what_if": [{"name": "other", "model": "m.yaml"}]})
+    for layers in (2, 4):
+        write(tmp_path / "m.yaml", TINY_MODEL | {"layers": layers})
+        aggregated(tmp_path, study)
+        sql = "SELECT step_time_s FROM what_ifs WHERE kind = 'case'"
+        (row,) = query(tmp_path / "results.sqlite", sql)
+        assert row["step_time_s"] == step_s(training(2, model={"layers": layers}))
