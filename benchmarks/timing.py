@@ -12,10 +12,9 @@ from unittest import mock
 
 from cases import Study, model
 
-from steptime.cluster import simai_topology
+from steptime.files.versions import read_version
 from steptime.pipeline import local
 from steptime.simulation import simulate
-from steptime.workload import simai_file
 
 # A run is repeated until this much time has gone, and the quickest counts.
 LEAST_TOTAL_S = 2
@@ -46,18 +45,12 @@ def in_this_process(study: Study, folder: Path = Path()) -> Timing:
         mock.patch.object(simulate, "solve", timed(simulate.solve, "engine")),
     ):
         while sum(cpu_s for cpu_s, _ in runs) < LEAST_TOTAL_S:
-            _forget()
+            read_version.cache_clear()  # A repeat must read its files again.
             start_s = time.process_time()
             next(local.run_variants(study, [{}], folder, "metrics"))
             runs.append((time.process_time() - start_s, dict(stages_s)))
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return Timing(*min(runs, key=lambda run: run[0]), peak_bytes)
-
-
-def _forget() -> None:
-    """Empty the caches of users' files and of results, so that a repeat gains nothing."""
-    for cached in (simai_file._read, simai_topology._read):
-        cached.cache_clear()
 
 
 def in_new_process(study: Study) -> Timing:

@@ -2,12 +2,23 @@
 
 import pytest
 from browsing import aggregated
-from studies import TINY_MODEL, command, json_lines, step_s, summary, training, write
+from studies import (
+    TINY_MODEL,
+    collective,
+    command,
+    json_lines,
+    step_s,
+    summary,
+    training,
+    write,
+)
 
 import steptime
 from steptime.output.database import query
 from steptime.output.report.answer import answer
+from steptime.output.report.baselines import against_the_baseline
 from steptime.output.report.results import Results
+from steptime.output.report.sweeps import along_each_key, every_scenario_as_lines
 
 QUICK = {"report": {"what_if": False}}
 CASES = [{"name": "fast"}, {"name": "slow", "cluster.nic_bandwidth": "10 Gb/s"}]
@@ -94,6 +105,11 @@ def test_a_smaller_model_does_not_win_by_being_faster(tmp_path):
     found = answer(results)
     assert found.line == large and "16 scenarios of 2 models" in found.verdict
     assert any(f"is {small['name']}, at" in note.text for note in found.notes)
+    (figure,) = along_each_key(results)
+    joined = [row for row in figure.rows if row["standing"] == "Best"]
+    assert {large["name"], small["name"]} <= {
+        row["scenario"] for row in joined if row["key"] == "parallel.tp"
+    }
     assert large["is_featured"] and small["is_featured"]
 
 
@@ -122,3 +138,23 @@ def test_a_what_if_follows_the_content_of_a_file_that_it_names(tmp_path):
         sql = "SELECT step_time_s FROM what_ifs WHERE kind = 'case'"
         (row,) = query(tmp_path / "results.sqlite", sql)
         assert row["step_time_s"] == step_s(training(2, model={"layers": layers}))
+
+
+def test_seeds_are_drawn_as_a_mean_and_a_range(tmp_path):
+    sweep = {
+        "cluster.routing": ["adaptive", "ecmp"],
+        "cluster.fabric.oversubscription": [1, 2],
+    }
+    fabric = {"kind": "fat-tree", "nodes_per_leaf": 1}
+    study = collective(
+        "all_reduce", 2**28, 32, cluster={"fabric": fabric}, sweep=sweep, seeds=3
+    )
+    baseline = {"cluster.routing": "adaptive"}
+    aggregated(tmp_path, study | {"report": {"what_if": False, "baseline": baseline}})
+    results = Results(tmp_path / "results.sqlite")
+    ratios = [line["relative_time"] for line in results.lines[-3:]]
+    (bars,), (curves,) = against_the_baseline(results), every_scenario_as_lines(results)
+    assert (len(bars.rows), len(curves.rows)) == (2, 4) and min(ratios) < max(ratios)
+    assert [1 + bars.rows[-1][key] for key in ("least", "change", "most")] == (
+        pytest.approx([min(ratios), sum(ratios) / 3, max(ratios)])
+    )

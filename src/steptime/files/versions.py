@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from steptime.files.traces import chakra_files, profile_files
 from steptime.sources import digest
@@ -40,12 +40,12 @@ def file_version(path: Path) -> tuple[Path, int, int]:
 
 def cached_reader(read: Callable[[Path], Content]) -> Callable[[Path], Content]:
     """Each scenario of a sweep names the same files, so read one only when it changes."""
+    return wraps(read)(lambda path: read_version(read, *file_version(path)))
 
-    @lru_cache(maxsize=64)
-    def read_version(path: Path, *_: int) -> Content:
-        return read(path)
 
-    return wraps(read)(lambda path: read_version(*file_version(path)))
+@lru_cache(maxsize=128)
+def read_version(read: Callable[[Path], Any], path: Path, *_: int) -> Any:
+    return read(path)
 
 
 def content_digest(path: Path) -> str:

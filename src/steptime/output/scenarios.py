@@ -1,5 +1,6 @@
 """A scenario's line of results, as the command line, the database and the CSV give it."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -71,7 +72,7 @@ def best_first(lines: list[Line]) -> list[Line]:
 
     In training, speed is tokens per second on one GPU, as a sweep may change both the
     batch and the cluster. Between single collectives, it is bus bandwidth. A smaller model
-    is no better for being faster, so each model's best comes first, in the study's order.
+    is no better for being faster, so models take turns, in the study's order.
     """
 
     def merit(line: Line) -> tuple[bool, float, float]:
@@ -79,8 +80,8 @@ def best_first(lines: list[Line]) -> list[Line]:
         return line["fits"] in (False, 0), -(throughput or 0), line["step_time_s"]
 
     valid = [line for line in lines if line["status"] == "ok"]
-    ranked = sorted(valid, key=merit)
-    best = {line["parameters"]: line for line in reversed(ranked)}
-    leaders = [best[model] for model in dict.fromkeys(x["parameters"] for x in valid)]
-    once = {id(line): line for line in leaders + ranked}
-    return sorted(once.values(), key=lambda line: merit(line)[0])
+    by_model: dict[int | None, list[Line]] = {line["parameters"]: [] for line in valid}
+    for line in sorted(valid, key=merit):
+        by_model[line["parameters"]].append(line)
+    turns = itertools.chain(*itertools.zip_longest(*by_model.values()))
+    return sorted(filter(None, turns), key=lambda line: merit(line)[0])

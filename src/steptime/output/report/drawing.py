@@ -32,13 +32,11 @@ def names_axis(width: int) -> alt.Axis:
     )
 
 
-def share_bars(
-    field: str, colour: alt.Color, width: int = 300, names_width: int = 260
-) -> Chart:
+def share_bars(field: str, colour: alt.Color, width: int = 300) -> Chart:
     """A bar for each row's `share`, with its figure at the end."""
     base = alt.Chart(ROWS, width=width, height=alt.Step(24)).encode(
         alt.X("share:Q").axis(None),
-        alt.Y(f"{field}:N").sort(None).axis(names_axis(names_width)),
+        alt.Y(f"{field}:N").sort(None).axis(names_axis(260)),
         NOTE,
     )
     figures = base.mark_text(align="left", dx=5).encode(

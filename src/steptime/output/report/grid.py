@@ -1,11 +1,13 @@
 """What varies between a study's scenarios, and the figure to compare them by."""
 
 import re
+import statistics
+from collections import defaultdict
 
 from steptime.output import formats
 from steptime.output.report.results import Results, Row
 
-CASE = "case"
+CASE, SEED = "case", "simulation.seed"
 
 
 def words_of(name: str) -> list[str]:
@@ -29,6 +31,24 @@ def with_cases(results: Results) -> tuple[list[Row], list[str]]:
     return lines, [
         k for k in keys if k in swept or all(x[k] is not None for x in lines)
     ]
+
+
+def over_seeds(lines: list[Row]) -> dict[str, list[Row]]:
+    """Scenarios that differ only in their seed, by what their names share."""
+    repeats = defaultdict(list)
+    for line in lines:
+        words = (
+            w
+            for w in words_of(line["name"])
+            if not re.match(r"(simulation\.)?seed=", w)
+        )
+        repeats[" ".join(words) or line["name"]].append(line)
+    return repeats
+
+
+def spread(values: list[float]) -> tuple[float, float, float]:
+    """Their mean, their least and their most."""
+    return statistics.fmean(values), min(values), max(values)
 
 
 def merit_of(lines: list[Row]) -> tuple[str, str, float]:

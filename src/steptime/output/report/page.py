@@ -10,6 +10,7 @@ from altair.utils.schemapi import debug_mode
 
 from steptime.output.report import (
     advice,
+    baselines,
     breakdown,
     fabric,
     figures,
@@ -25,7 +26,13 @@ from steptime.output.report.answer import answer, key_figures
 from steptime.output.report.blocks import Drawn, Figure, Section, Subject
 from steptime.output.report.results import Results
 
-OF_STUDY = [sweeps.SWEEPS, breakdown.COMPARED, left_out.SEARCHED, left_out.LEFT_OUT]
+OF_STUDY = [
+    baselines.BASELINES,
+    sweeps.SWEEPS,
+    breakdown.COMPARED,
+    left_out.SEARCHED,
+    left_out.LEFT_OUT,
+]
 OF_RUN = [
     breakdown.EXPLAINED,
     advice.ADVICE,

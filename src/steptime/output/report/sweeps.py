@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import altair as alt
 
@@ -12,21 +13,28 @@ from steptime.output.report.drawing import (
     ROWS,
     WIDE,
     colours,
-    share_bars,
     thinned,
 )
-from steptime.output.report.grid import CASE, merit_of, time_merit, with_cases, words_of
+from steptime.output.report.grid import (
+    CASE,
+    SEED,
+    merit_of,
+    over_seeds,
+    spread,
+    time_merit,
+    with_cases,
+    words_of,
+)
 from steptime.output.report.listing import in_order, setting
 from steptime.output.report.results import Results, Row
+from steptime.settings.dotted import short_names
 
 SWEEPS = Section[Results]("Across the study")
 
 MOST_POINTS, MOST_VALUES, MOST_CURVE_POINTS = 600, 100, 2000
-MOST_PANELS, MOST_LINES, MOST_BARS = 12, 8, 40
+MOST_PANELS, MOST_LINES = 12, 8
 BEST, OTHER, TOO_BIG = "Best", "Others", "Does not fit"
 PALETTE = {BEST: charts.BLUE, OTHER: charts.GREY, TOO_BIG: charts.RED}
-FASTER, SLOWER = "Faster", "Slower"
-OUTCOMES = {FASTER: charts.GREEN, SLOWER: charts.ORANGE, TOO_BIG: charts.RED}
 
 
 def _standing(line: Row, is_best: bool) -> str:
@@ -47,34 +55,14 @@ def _points(rows: list[Row]) -> alt.Chart:
     )
 
 
-@SWEEPS.add
-def against_the_baseline(results: Results) -> Iterator[Drawn]:
-    lines = [
-        line
-        for line in results.lines
-        if line.get("relative_time") and line["baseline"] != line["name"]
-    ]
-    largest = sorted(lines, key=lambda line: -abs(line["relative_time"] - 1))
-    rows = [
-        {
-            "scenario": line["name"],
-            "baseline": line["baseline"],
-            "share": (share := line["relative_time"] - 1),
-            "outcome": TOO_BIG
-            if line["fits"] == 0
-            else SLOWER
-            if share > 0
-            else FASTER,
-            "note": f"{line['name']}: {formats.change(line['relative_time'])} against "
-            f"{line['baseline']}",
-        }
-        for line in sorted(largest[:MOST_BARS], key=lambda line: line["scenario"])
-    ]
-    caption = "The time that each scenario adds to its baseline's, for the same work."
-    if len(rows) < len(lines):
-        caption += f" These are the {MOST_BARS} largest changes of {len(lines):,}."
-    chart = share_bars("scenario", colours("outcome", OUTCOMES, rows), 480, 460)
-    yield Figure("Against the baseline", chart, rows, caption=caption)
+def _in_panels(
+    chart: alt.Chart | alt.LayerChart, rows: list[Row], columns: int, **resolve: Any
+) -> charts.Chart:
+    """A lone panel with no name would leave room for one."""
+    if not any(row["panel"] for row in rows):
+        return chart
+    panel = alt.Facet("panel:N").sort(None).header(title=None)
+    return chart.facet(panel, columns=columns, resolve=resolve)
 
 
 @SWEEPS.add
@@ -124,59 +112,71 @@ def bandwidth_against_size(results: Results) -> Iterator[Drawn]:
             ),
             alt.Y("bus_bandwidth_gb_per_s:Q").title("Bus bandwidth (GB/s)"),
             alt.Color("line:N").sort(None).legend(title=None, orient="top", columns=6),
-            alt.Facet("panel:N", columns=3).sort(None).header(title=None),
             NOTE,
         )
-        .resolve_axis(x="independent")
     )
     cut = f"The first {MOST_CURVE_POINTS:,} points." * (len(rows) == MOST_CURVE_POINTS)
-    yield Figure("Bus bandwidth against size", chart, rows, caption=cut)
+    whole = _in_panels(chart, rows, 3, axis={"x": "independent"})
+    yield Figure("Bus bandwidth against size", whole, rows, caption=cut)
 
 
 @SWEEPS.add
 def every_scenario_as_lines(results: Results) -> Iterator[Drawn]:
     """Along the numeric key with the most values, in a panel for each case."""
     lines, keys = with_cases(results)
+    keys = [key for key in keys if key != SEED]
     numeric = [k for k in keys if all(isinstance(x[k], int | float) for x in lines)]
     if not numeric or len(keys) < 2 or results.rows("searches"):
         return
     along = max(numeric, key=lambda key: len({line[key] for line in lines}))
-    others = [k for k in keys if k not in (along, CASE)]
+    others = [key for key in keys if key not in (along, CASE)]
     merit, title, scale = merit_of(lines)
-    rows = [
-        {
-            "panel": line.get(CASE, ""),
-            "line": " ".join(
-                f"{k.rpartition('.')[2]}={setting(line[k])}" for k in others
-            ),
-            "value": line[along],
-            title: line[merit] / scale,
-            "note": f"{line['name']}: {line[merit] / scale:,.5g} ({title})",
-        }
-        for line in sorted(lines, key=lambda line: line["scenario"])
-    ]
+    rows = []
+    for name, repeats in over_seeds(sorted(lines, key=lambda x: x["scenario"])).items():
+        line = repeats[0]
+        mean, least, most = spread([each[merit] / scale for each in repeats])
+        words = zip(short_names(others), (line[key] for key in others), strict=True)
+        rows.append(
+            {
+                "panel": line.get(CASE, ""),
+                "line": " ".join(f"{key}={setting(value)}" for key, value in words),
+                "value": line[along],
+                title: mean,
+                "least": least,
+                "most": most,
+                "note": f"{name}: {mean:,.5g} ({title})",
+            }
+        )
     panels, curves = (len({row[name] for row in rows}) for name in ("panel", "line"))
     if panels > MOST_PANELS or curves > MOST_LINES or len(rows) > MOST_POINTS:
         return
     columns = 2 if panels == 4 else min(panels, 3)
     legend = {"title": None, "orient": "top", "columns": 4} if others else None
-    chart = (
-        alt.Chart(ROWS, width=WIDE // columns - 50, height=180)
+    means = (
+        alt.Chart()
         .mark_line()
         .encode(
-            alt.X("value:O").axis(title=along, labelAngle=0, labelOverlap=True),
-            alt.Y(field=title, type="quantitative").scale(zero=False).axis(tickCount=5),
-            alt.Color("line:N", sort=None, legend=legend),
-            # Lines often lie on each other, and then only their dashes tell them apart.
-            alt.StrokeDash("line:N", sort=None, legend=legend),
-            alt.Facet("panel:N", columns=columns).sort(None).header(title=None),
-            NOTE,
+            alt.Y(field=title, type="quantitative")
+            .scale(zero=False)
+            .axis(title=title, tickCount=5),
         )
-        .resolve_scale(y="independent")
     )
-    too_big = sum(line["fits"] == 0 for line in lines)
-    caption = f"The lines include {too_big} that do not fit." if too_big else ""
-    yield Figure("Every scenario", chart, rows, caption=caption)
+    has_seeds = len(rows) < len(lines)
+    ranges = alt.Chart().mark_rule(opacity=0.6).encode(y="least:Q", y2="most:Q")
+    chart = alt.layer(
+        means, *[ranges] * has_seeds, data=ROWS, width=WIDE // columns - 50, height=180
+    ).encode(
+        alt.X("value:O").axis(title=along, labelAngle=0, labelOverlap=True),
+        alt.Color("line:N", sort=None, legend=legend),
+        # Lines often lie on each other, and then only their dashes tell them apart.
+        alt.StrokeDash("line:N", sort=None, legend=legend),
+        NOTE,
+    )
+    captions = ["Lines are means over the seeds, with their range."] * has_seeds
+    if too_big := sum(line["fits"] == 0 for line in lines):
+        captions.append(f"The lines include {too_big} that do not fit.")
+    whole = _in_panels(chart, rows, columns, scale={"y": "independent"})
+    yield Figure("Every scenario", whole, rows, caption=" ".join(captions))
 
 
 @SWEEPS.add
@@ -186,27 +186,32 @@ def along_each_key(results: Results) -> Iterator[Drawn]:
     if not keys:
         return
     merit, title, scale = merit_of(lines)
-    if merit == "bus_bandwidth_bytes_per_s":
-        lines = sorted(lines, key=lambda line: -line[merit])
+    sign = 1 if merit == "step_time_s" else -1
+    lines = sorted(lines, key=lambda line: (line["fits"] == 0, sign * line[merit]))
     rows = []
     for key in keys:
-        alike = defaultdict(list)
+        # Each model has a line of its own, unless the key is what tells models apart.
+        pairs = {(line["parameters"], line[key]) for line in lines}
+        is_by_model = len(pairs) > len(dict(pairs))
+        alike: dict[Any, dict[Any, list[Row]]] = defaultdict(lambda: defaultdict(list))
         for line in lines:
-            alike[line[key]].append(line)
+            alike[line[key]][line["parameters"] if is_by_model else None].append(line)
         values = thinned(in_order([line[key] for line in given]), MOST_VALUES)
-        most = max(MOST_POINTS // len(keys) // len(values), 1)
+        groups = [(v, *each) for v in values for each in alike[v].items()]
+        most = max(MOST_POINTS // len(keys) // len(groups), 1)
         rows += [
             {
                 "key": key,
                 "value": setting(value),
+                "parameters": model,
                 "scenario": line["name"],
                 title: line[merit] / scale,
-                "standing": _standing(line, line is alike[value][0]),
+                "standing": _standing(line, line is own[0]),
                 "note": f"{line['name']}: {line[merit] / scale:,.5g} ({title})",
             }
-            for value in values
+            for value, model, own in groups[:MOST_POINTS]
             # The best comes last, so that it is drawn on top.
-            for line in reversed(thinned(alike[value], most))
+            for line in reversed(thinned(own, most))
         ]
     columns = 2 if len(keys) == 4 else min(len(keys), 3)
     width = WIDE // columns - 20
@@ -229,6 +234,7 @@ def along_each_key(results: Results) -> Iterator[Drawn]:
         .axis(tickCount=5),
     )
     best = alt.Chart().mark_line().transform_filter(alt.datum.standing == BEST)
+    best = best.encode(detail="parameters:N")
     chart = (
         alt.layer(
             *[best] * (lines[0]["fits"] != 0),
@@ -241,7 +247,9 @@ def along_each_key(results: Results) -> Iterator[Drawn]:
         .facet(alt.Facet("key:N").sort(keys).header(title=None), columns=columns)
         .resolve_scale(x="independent")
     )
-    caption = "The line joins the best scenario at each value, whatever its other keys."
+    caption = (
+        "A line joins a model's best scenario at each value, whatever its other keys."
+    )
     if len(rows) < len(lines) * len(keys):
         caption += " The points are a sample."
     yield Figure("Along each swept key", chart, rows, caption=caption)
