@@ -59,7 +59,7 @@ def test_each_scenario_is_compared_with_its_twin(baseline, of_slow_at_2, tmp_pat
 
 def test_a_case_named_baseline_is_one(tmp_path):
     assert "relative_time" not in lines(tmp_path, GRID)["slow tp=1"]
-    study = GRID | {"cases": [CASES[1], {"name": "baseline"}]}
+    study = GRID | {"cases": [CASES[1], {"name": "Baseline"}]}
     assert lines(tmp_path, study)["slow tp=1"]["relative_time"] > 1
     assert "+0.0%" in command("simulate", tmp_path / "s.yaml").stdout
 

@@ -1,5 +1,9 @@
 """Studies as people write them, through `steptime simulate`."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from studies import collective, command, json_lines, training, write
 
@@ -131,3 +135,12 @@ def test_the_table_shows_each_job(tmp_path):
     study["jobs"] = [job | {"name": "ours"}, job | {"name": "[theirs]"}]
     printed = command("simulate", write(tmp_path / "s.yaml", study)).stdout
     assert "s: ours" in printed and "s: [theirs]" in printed and "1.00×" in printed
+
+
+def test_a_table_prints_in_an_ascii_locale(tmp_path):
+    study = write(tmp_path / "s.yaml", collective("all_reduce", 1, 2))
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "steptime", "simulate", study],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert b" ?s " in printed

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
+from steptime.arrays import Array
 from steptime.cluster.links_table import read_links_table
 from steptime.cluster.simai_topology import read_simai_topology
 from steptime.errors import InvalidScenario
@@ -125,36 +125,36 @@ def _network(cluster: Cluster) -> Network:
 @lru_cache(maxsize=16)
 def _of_first_gpu(plan: Blueprint, generation: Generation) -> tuple[Host, int, int]:
     """The first GPU's host, the GPUs in it, and the GPUs up to the last on its leaf."""
-    links, gpus = plan.tables()["links"], len(plan.gpus)
+    links, gpus = plan.tables["links"], len(plan.gpus)
+    source, destination, bandwidth = (
+        links[name].to_numpy()
+        for name in ("source", "destination", "bandwidth_bytes_per_s")
+    )
 
-    def reached(nodes: set[int], tiers: list[str]) -> pl.DataFrame:
-        return links.filter(pl.col("source").is_in(nodes), pl.col("tier").is_in(tiers))
+    def leaving(nodes: Array, tier: str) -> Array:
+        return (links["tier"] == tier).to_numpy() & np.isin(source, nodes)
 
-    def island(tier: str) -> set[int]:
-        nodes = {0}
-        while more := set(reached(nodes, [tier])["destination"]) - nodes:
-            nodes |= more
+    def island(tier: str) -> Array:
+        nodes, count = np.zeros(1, int), 0
+        while count < (count := len(nodes)):
+            nodes = np.union1d(nodes, destination[leaving(nodes, tier)])
         return nodes
 
-    intra_node: IntraNode = "nvswitch" if max(island("nvlink")) >= gpus else "mesh"
-    if len(island("nvlink")) == 1:
-        intra_node = "pcie"
-    tier = "pcie" if intra_node == "pcie" else "nvlink"
-    sharers = island("pcie")
-    ports = reached(sharers, ["access"])
-    inner, outer = (
-        part["bandwidth_bytes_per_s"].to_numpy()
-        for part in (reached({0}, [tier]), ports)
-    )
+    neighbours, sharers = island("nvlink"), island("pcie")
+    intra_node: IntraNode = "nvswitch" if neighbours[-1] >= gpus else "mesh"
+    if len(neighbours) == 1:
+        intra_node, neighbours = "pcie", sharers
+    ports = leaving(sharers, "access")
+    within = leaving(neighbours[:1], "pcie" if intra_node == "pcie" else "nvlink")
+    inner, outer = float(bandwidth[within].sum()), float(bandwidth[ports].sum())
     host = Host.model_construct(
         generation=generation,
         intra_node=intra_node,
-        gpu_bandwidth=float(inner.sum() or outer.sum()),
-        nic_bandwidth=float(outer.sum() or inner.sum()),
-        nics_per_gpu=1 / sum(node < gpus for node in sharers),
+        gpu_bandwidth=inner or outer,
+        nic_bandwidth=outer or inner,
+        nics_per_gpu=1 / int((sharers < gpus).sum()),
         can_relay=False,
     )
-    downlinks = reached(set(ports["destination"]), ["access"])
-    neighbours = downlinks["destination"].to_numpy()
-    under_leaf = np.max(neighbours[neighbours < gpus], initial=0) + 1
-    return host, sum(node < gpus for node in island(tier)), int(under_leaf)
+    on_leaf = destination[leaving(destination[ports], "access")]
+    under_leaf = np.max(on_leaf[on_leaf < gpus], initial=0) + 1
+    return host, int((neighbours < gpus).sum()), int(under_leaf)

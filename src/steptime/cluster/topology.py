@@ -12,7 +12,7 @@ from steptime.tables import Tables
 
 
 def build_topology(settings: TopologySettings, _: Tables) -> Tables:
-    tables = blueprint_of(settings).tables()
+    tables = blueprint_of(settings).tables
     radix = settings.wiring and settings.wiring.fabric.radix
     if radix and (needed := tables["inventory"]["radix"][0]) > radix:
         raise InvalidScenario(

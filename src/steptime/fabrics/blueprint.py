@@ -1,6 +1,7 @@
 """A topology under construction."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -47,7 +48,9 @@ class Blueprint:
         cables = {name: c.ravel() for name, c in zip(names, columns, strict=True)}
         self._cables.append(table(LINKS, **cables))
 
+    @cached_property
     def tables(self) -> Tables:
+        """Ask only once it is finished."""
         cables = pl.concat(self._cables)
         back = cables.with_columns(source="destination", destination="source")
         links = pl.concat([cables, back]).sort(

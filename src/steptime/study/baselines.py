@@ -15,7 +15,8 @@ def baselines_of(
     """By name. Each scenario's has the given values, and is otherwise its twin."""
     cases = dict.fromkeys(point["name"] for point in points.values())
     if given is None:
-        given = DEFAULT_CASE if DEFAULT_CASE in cases and len(cases) > 1 else {}
+        usual = [name for name in cases if name.casefold() == DEFAULT_CASE]
+        given = usual[0] if usual and len(cases) > 1 else {}
     if isinstance(given, str):
         if given in points:
             return dict.fromkeys(points, given)
