@@ -7,6 +7,7 @@ from studies import (
     collective,
     command,
     json_lines,
+    simai_row,
     step_s,
     summary,
     training,
@@ -17,8 +18,9 @@ import steptime
 from steptime.output.database import query
 from steptime.output.report.answer import answer
 from steptime.output.report.baselines import against_the_baseline
+from steptime.output.report.curves import every_scenario_as_lines
 from steptime.output.report.results import Results
-from steptime.output.report.sweeps import along_each_key, every_scenario_as_lines
+from steptime.output.report.sweeps import along_each_key
 
 QUICK = {"report": {"what_if": False}}
 CASES = [{"name": "fast"}, {"name": "slow", "cluster.nic_bandwidth": "10 Gb/s"}]
@@ -37,6 +39,7 @@ def lines(tmp_path, study, *options):
         ("fast", "fast tp=2"),
         ("fast tp=1", "fast tp=1"),
         ({"parallel.tp": 1}, "slow tp=1"),
+        ({"tp": 1}, "slow tp=1"),
         ({"name": "fast", "parallel.tp": 1}, "fast tp=1"),
     ],
 )
@@ -77,12 +80,12 @@ def test_a_key_that_is_set_leaves_the_rest_of_the_baseline(tmp_path):
         ({"baseline": "fsat"}, "did you mean 'fast'"),
         ({"baseline": {"parallel.pp": 1}}, "parallel.pp is not swept"),
         ({"baseline": {"parallel.tp": 8}}, "is never 8; choose from 1, 2, 3"),
-        ({"baseline": ["fast"]}, "baseline"),
+        ({"baseline": ["fast"]}, "baseline: should be a name"),
         ({"what_if": [{"faults": SLOW_GPU}]}, "report.what_if.0: needs a name"),
         ({"what_if": [{"name": "a"}]}, "changes nothing"),
         ({"what_if": [{"name": "a", "parallel.tpp": 2}]}, "did you mean 'tp'"),
         ({"what_if": [{"name": "a", "gpus": 8}] * 2}, "the same name"),
-        ({"what_if": "a slow GPU"}, "what_if"),
+        ({"what_if": {"name": "a", "gpus": 8}}, "what_if: should be true, false, or"),
     ],
 )
 def test_a_comparison_that_cannot_be_made_is_refused(report, words, tmp_path):
@@ -158,3 +161,49 @@ def test_seeds_are_drawn_as_a_mean_and_a_range(tmp_path):
     assert [1 + bars.rows[-1][key] for key in ("least", "change", "most")] == (
         pytest.approx([min(ratios), sum(ratios) / 3, max(ratios)])
     )
+
+
+def test_one_list_of_crossed_cases_can_have_the_baseline(tmp_path):
+    cases = [CASES, [{"name": "one"}, {"name": "two", "parallel.tp": 2}]]
+    found = lines(tmp_path, training(16, cases=cases, report={"baseline": "fast"}))
+    assert [line["baseline"] for line in found.values()] == ["fast one", "fast two"] * 2
+
+
+def test_a_baseline_that_cannot_exist_is_pointed_out(tmp_path):
+    aggregated(tmp_path, GRID | {"report": {"what_if": False, "baseline": {"tp": 3}}})
+    assert "nothing is compared" in command("simulate", tmp_path / "study.yaml").stdout
+    notes = answer(Results(tmp_path / "results.sqlite")).notes
+    assert "No baseline" in [note.label for note in notes]
+
+
+def test_workload_files_are_not_ranked_against_each_other(tmp_path):
+    for name, time_ns in [("long", 9000), ("short", 100)]:
+        (tmp_path / name).write_text(
+            f"DATA\n1\n{simai_row(forward=(time_ns, 'NONE', 0))}"
+        )
+    study = {"cluster": {"gpu": "H100", "gpus": 2}, "workload": {"simai": "long"}}
+    aggregated(
+        tmp_path, study | QUICK | {"sweep": {"workload.simai": ["long", "short"]}}
+    )
+    found = answer(Results(tmp_path / "results.sqlite"))
+    assert found.verdict == "2 scenarios of 2 models. The best for long is"
+
+
+def test_a_what_if_adds_its_faults_and_splits_new_stages_anew(tmp_path):
+    plan = {"pp": 2, "layers_per_chunk": [5, 3]}
+    other = [{"kind": "slow_gpu", "rank": 0, "factor": 1.5}]
+    cases = [
+        {"name": "another", "faults": other},
+        {"name": "stages", "parallel.pp": 4},
+        {"name": "batch", "training.micro_batches": 8},
+    ]
+    study = training(4, parallel=plan, faults=SLOW_GPU)
+    aggregated(tmp_path, study | {"report": {"what_if": cases}})
+    results = Results(tmp_path / "results.sqlite")
+    rows = results.runs[0].rows("what_ifs", rest="AND kind = 'case' ORDER BY rowid")
+    assert [row["step_time_s"] for row in rows[:2]] == [
+        step_s(study | {"faults": SLOW_GPU + other}),
+        step_s(study | {"parallel": {"pp": 4}}),
+    ]
+    notes = [note.text for note in answer(results).notes if note.label == "What if"]
+    assert ["for each token" in text for text in notes] == [False, True, True]

@@ -5,8 +5,18 @@ import random
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
-from studies import command, json_lines, summary, training, write
+from studies import (
+    TINY_MODEL,
+    command,
+    json_lines,
+    run,
+    step_s,
+    summary,
+    training,
+    write,
+)
 
 from steptime.errors import InputError
 from steptime.pipeline.local import run_variants
@@ -244,3 +254,28 @@ def test_what_no_flag_can_say_is_named(changes):
 def test_a_search_that_cannot_be_made_is_refused(changes, words, tmp_path):
     result = command("plan", write(tmp_path / "s.yaml", with_values(STUDY, changes)))
     assert result.exit_code == 2 and words in result.stderr
+
+
+@pytest.mark.parametrize("verb", [["plan"], ["export", "timeline"]], ids=str)
+def test_no_input_is_written_over(verb, tmp_path):
+    model = write(tmp_path / "model.yaml", TINY_MODEL)
+    base = write(tmp_path / "base.yaml", training(2, model="model.yaml"))
+    study = write(tmp_path / "s.yaml", {"extends": "base.yaml"})
+    for path in (model, base, study, tmp_path / "new.yaml.gz"):
+        assert command(*verb, study, "-o", path).exit_code == 2
+    assert step_s({"extends": "s.yaml"}, tmp_path) and len([*tmp_path.iterdir()]) == 3
+
+
+def test_the_winner_can_move_with_its_inputs_and_every_plan_is_accounted_for(tmp_path):
+    (lab := tmp_path / "lab").mkdir()
+    write(lab / "model.yaml", TINY_MODEL)
+    search = {"launchable": True, "simulations": 2}
+    study = training(4, model="model.yaml", search=search)
+    command("plan", write(lab / "s.yaml", study), "-o", lab / "out" / "best.yaml")
+    moved = lab.rename(tmp_path / "moved")
+    assert json_lines("simulate", moved / "out" / "best.yaml")[0]["fits"]
+    tables = run(study, moved)
+    fallen = tables["fallen"].filter(~pl.col("reason").str.starts_with("cannot exist"))
+    assert (
+        fallen["plans"].sum() + len(tables["plans"]) == tables["searches"]["plans"][0]
+    )

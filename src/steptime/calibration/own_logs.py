@@ -29,6 +29,11 @@ def evidence_of_logs(
     sweeps = [sweep for path in paths for sweep in read_nccl_log(path, collective)]
     base = with_values({"cluster": {"network": "rdma"}}, overrides)
     cluster, notes = base["cluster"], []
+    for key in sorted(cluster.keys() & {"simai_topology", "links"}):
+        raise InputError(
+            f"--set cluster.{key}: the log says where its ranks ran; leave it out, and "
+            "name the file beside the preset in a study"
+        )
     if "gpu" not in cluster:
         cluster["gpu"] = gpu_preset(
             sorted({sweep.device for _, sweep in sweeps}), sweeps[0][1].place

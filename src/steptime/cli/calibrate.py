@@ -14,7 +14,7 @@ from steptime.calibration.own_logs import evidence_of_logs
 from steptime.calibration.own_steps import evidence_of_steps
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files.plain import unzipped
+from steptime.files.plain import check_output
 from steptime.files.yaml import is_yaml, write_yaml
 from steptime.output import formats
 from steptime.study.reader import parse_overrides
@@ -37,7 +37,8 @@ def calibrate_cluster(
     overrides: list[str],
     as_json: bool,
 ) -> None:
-    if not is_yaml(output) or output != unzipped(output):
+    check_output(output, files)
+    if not is_yaml(output):
         raise InputError(f"{output}: end the preset's name with .yaml")
     if output.is_file() and HEADING.encode() not in output.read_bytes():
         raise InputError(

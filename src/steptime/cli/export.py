@@ -12,7 +12,9 @@ from steptime.cli.choosing import chosen_scenario
 from steptime.cluster.simai_topology import simai_topology_text
 from steptime.errors import InputError
 from steptime.files.delimited import inert
-from steptime.files.plain import replacing
+from steptime.files.plain import check_output, replacing
+from steptime.files.traces import profile_files
+from steptime.files.versions import watching
 from steptime.files.yaml import is_yaml
 from steptime.output.foreign import (
     cluster_analysis,
@@ -76,15 +78,16 @@ def export_run(
     what: str, source: Path, output: Path, name: str | None, assignments: list[str]
 ) -> None:
     overrides = parse_overrides(assignments)
-    if output.resolve() == source.resolve():
-        raise InputError(f"{output}: is the input itself; write to another file")
+    check_output(output, [source])
     write, suffixes = FORMATS[what]
     if suffixes and output.suffix.lower() not in suffixes:
         raise InputError(f"{output}: end the name with {' or '.join(suffixes)}")
     if what == "flows":
         overrides["simulation.fidelity"] = "flow"
     if is_yaml(source):
-        scenario = one_scenario(source, name, overrides)
+        with watching() as inputs:
+            scenario = one_scenario(source, name, overrides)
+        check_output(output, inputs)
     elif (source / "results.sqlite").exists():
         raise InputError(
             f"{source}: holds results; name their study, or their profiles"
@@ -95,6 +98,7 @@ def export_run(
         scenario = plan_measured(
             str(source), validated(MeasuredRun, {"profile": source}, Path())
         )
+        check_output(output, profile_files(source))
     with replacing(output) as draft:
         write(draft, Run(scenario))
     print(output)

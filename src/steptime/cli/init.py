@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from steptime.errors import InputError
-from steptime.files.plain import read_text, unzipped
+from steptime.files.plain import check_output, read_text, unzipped
 from steptime.files.yaml import read_yaml, write_yaml
 from steptime.locations import PROJECT
 from steptime.pipeline.planning import plan_scenarios
@@ -16,6 +16,7 @@ STARTER = PROJECT / "config" / "studies" / "llama3-70b.yaml"
 
 
 def write_study(path: Path, command: str | None, assignments: list[str]) -> None:
+    check_output(path, [])
     if path.exists():
         raise InputError(f"{path}: exists already; give another name")
     overrides, remarks, origin = parse_overrides(assignments), [], str(path)

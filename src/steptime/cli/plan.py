@@ -8,6 +8,8 @@ from typing import Any
 
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
+from steptime.files.plain import check_output
+from steptime.files.versions import watching
 from steptime.files.yaml import as_text, parse_yaml, write_yaml
 from steptime.output import formats
 from steptime.output.columns import figures, filled
@@ -31,12 +33,13 @@ def print_plans(
     study: Path, assignments: list[str], output: Path | None, as_json: bool
 ) -> None:
     overrides = parse_overrides(assignments) | {"search.kind": "plan"}
-    named = read_study(study, overrides).scenarios
-    if output and (len(named) > 1 or output.resolve() == study.resolve()):
-        raise InputError(
-            f"{output}: takes one search's winner, and cannot be the study; fix the "
-            "sweep with --set, or name another file"
-        )
+    with watching() as inputs:
+        named = read_study(study, overrides).scenarios
+    if output:
+        check_output(output, inputs)
+        if named[1:]:
+            mend = "fix the sweep with --set"
+            raise InputError(f"{output}: takes one search's winner; {mend}")
     scenarios, shortfalls = plan_scenarios(str(study), named), []
     for each, scenario, tables in zip(
         named, scenarios, run_scenarios(scenarios), strict=True

@@ -52,9 +52,17 @@ def _parts(line: Line, tables: Tables) -> Line:
     return {name: rows.to_dicts() for name, rows in parts.items() if len(rows) > 1}
 
 
+def _of_job(job: Line, scenario: str) -> Line:
+    """A scenario's own figures, such as its days, are only its first job's."""
+    own = job | {"name": f"{scenario}: {job['name']}"}
+    return own | (
+        dict.fromkeys(["relative_time", "days", "error"]) if job["job"] else {}
+    )
+
+
 def _print(lines: list[Line]) -> None:
     valid = [
-        line | job | {"name": line["name"] + (f": {job['name']}" if job else "")}
+        line | _of_job(job, line["name"]) if job else line
         for line in lines
         if not line["reason"]
         for job in line.get("jobs", [{}])
@@ -67,4 +75,6 @@ def _print(lines: list[Line]) -> None:
             print(f"\n{line['name']}")
             print_table(line["sizes"], SIZE_COLUMNS)
         if line["reason"]:
-            print(f"{line['name']} is invalid: {line['reason']}")
+            is_needed = any(each.get("baseline") == line["name"] for each in valid)
+            role = ", so nothing is compared with it" if is_needed else ""
+            print(f"{line['name']} is invalid{role}: {line['reason']}")

@@ -6,6 +6,7 @@ from steptime.cluster.links_table import read_links_table
 from steptime.cluster.simai_topology import read_simai_topology
 from steptime.errors import InvalidScenario
 from steptime.fabrics.blueprint import Blueprint
+from steptime.fabrics.clos import Clos
 from steptime.study.hardware import Wiring
 from steptime.study.stages import TopologySettings
 from steptime.tables import Tables
@@ -13,11 +14,16 @@ from steptime.tables import Tables
 
 def build_topology(settings: TopologySettings, _: Tables) -> Tables:
     tables = blueprint_of(settings).tables
-    radix = settings.wiring and settings.wiring.fabric.radix
-    if radix and (needed := tables["inventory"]["radix"][0]) > radix:
+    fabric = settings.wiring.fabric if settings.wiring else None
+    if (
+        fabric
+        and fabric.radix
+        and (needed := tables["inventory"]["radix"][0]) > fabric.radix
+    ):
+        tier = "add a tier, " if isinstance(fabric, Clos) and fabric.tiers == 2 else ""
         raise InvalidScenario(
-            f"cluster.fabric.radix: is {radix}, but a switch needs {needed} ports; "
-            "raise it, add a tier, or put fewer nodes under a leaf"
+            f"cluster.fabric.radix: is {fabric.radix}, but a switch needs {needed} ports; "
+            f"raise it, {tier}or put fewer nodes under a leaf"
         )
     if settings.faults:
         return tables | {"links": apply_faults(tables, settings.faults)}

@@ -4,7 +4,7 @@ import gzip
 import io
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,6 +43,14 @@ def read_words(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the words of each line that has any."""
     lines = enumerate(map(str.split, read_text(path).splitlines()), start=1)
     return [(number, words) for number, words in lines if words]
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Before the work is done."""
+    if unzipped(path) != path:
+        raise InputError(f"{path}: is not written zipped; leave out the .gz")
+    if path.resolve() in {each.resolve() for each in inputs}:
+        raise InputError(f"{path}: is an input itself; write to another file")
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from steptime.output.database import LAST_COLUMNS
 from steptime.tables import Tables
 
 PROVENANCE = {"about", "versions", "inputs"}
-# These hold the paths of the machine that they were made on.
-NOT_RESULTS = {"scenario", "study", *LAST_COLUMNS}
+# Some hold a machine's paths, and prose only rounds the numbers that stand beside it.
+NOT_RESULTS = {"scenario", "study", "text", "note", *LAST_COLUMNS}
 
 
 class Difference(NamedTuple):

@@ -2,10 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from steptime.analysis.metrics import SUMMARY
+from steptime.files.yaml import as_text
 from steptime.study.searching import plan_title
 from steptime.tables import Tables
 
@@ -67,6 +68,19 @@ def against_baselines(
         yield line | dict(zip(OF_BASELINE, values, strict=True))
 
 
+def workloads_of(line: Line) -> tuple[str, ...]:
+    """The files that a study has varied, where they stand in for a model."""
+    if line["parameters"] or not line["compute_s"]:
+        return ()
+    values = (value for key, value in line.items() if "workload" in key.split("."))
+    return tuple(as_text(value) for value in values if value is not None)
+
+
+def model_of(line: Line) -> Hashable:
+    """Equal for scenarios that do the same work, and so can be ranked."""
+    return line["parameters"], workloads_of(line)
+
+
 def best_first(lines: list[Line]) -> list[Line]:
     """The valid lines: those that fit before those that do not, then the fastest.
 
@@ -80,8 +94,8 @@ def best_first(lines: list[Line]) -> list[Line]:
         return line["fits"] in (False, 0), -(throughput or 0), line["step_time_s"]
 
     valid = [line for line in lines if line["status"] == "ok"]
-    by_model: dict[int | None, list[Line]] = {line["parameters"]: [] for line in valid}
+    by_model: dict[Hashable, list[Line]] = {model_of(line): [] for line in valid}
     for line in sorted(valid, key=merit):
-        by_model[line["parameters"]].append(line)
+        by_model[model_of(line)].append(line)
     turns = itertools.chain(*itertools.zip_longest(*by_model.values()))
     return sorted(filter(None, turns), key=lambda line: merit(line)[0])

@@ -24,6 +24,7 @@ from steptime.pipeline.store import Store
 from steptime.settings.dotted import with_values
 from steptime.sources import digest
 from steptime.study.reporting import Questions
+from steptime.study.what_ifs import changed
 from steptime.tables import REFUSAL, Tables, table
 
 
@@ -117,7 +118,7 @@ def _details(plan: StudyPlan, entry: Entry, builder: Builder, is_tried: bool) ->
     # A case may name a file, whose content only its own keys know.
     for changes in cases.values():
         with suppress(InputError):
-            keys += _replanned(plan, with_values(entry.given, changes)).keys.values()
+            keys += _replanned(plan, changed(entry.given, changes)).keys.values()
     asked = Questions(
         given=entry.given, folder=plan.folder, content=digest(*keys), cases=cases
     )

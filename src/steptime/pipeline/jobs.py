@@ -74,7 +74,7 @@ def report(study: str, database: str) -> None:
     for name in ("figures", "report.html"):
         publish(folder / name, study)
     if problems:
-        raise InputError(f"{study}: {problems[0]}")
+        raise InputError("\n".join(f"{study}: {each}" for each in problems))
 
 
 def check(*databases: str) -> None:

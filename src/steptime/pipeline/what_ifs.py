@@ -20,6 +20,7 @@ from steptime.study.stages import (
     SimulateSettings,
     TransformerRun,
 )
+from steptime.study.what_ifs import changed
 from steptime.tables import Tables, from_rows, schema
 from steptime.vocabulary import Collective, Dimension
 
@@ -87,7 +88,7 @@ def _summary(tables: Tables) -> Line:
 def _simulated(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> Line:
     """Its figures, or the `reason` that the scenario cannot exist with the changes."""
     try:
-        return _summary(run_scenario(plan_variant(given, folder, changes)))
+        return _summary(run_scenario(plan_variant(changed(given, changes), folder, {})))
     except InputError as error:
         return {"reason": str(error).removeprefix("study: ")}
 
@@ -120,8 +121,8 @@ def _mends(dimension: str, run: TransformerRun) -> Iterator[Change]:
 
 
 def _bounds(settings: SimulateSettings, tables: Tables) -> Iterator[tuple[str, Tables]]:
-    def run(settings: SimulateSettings, **changed: pl.DataFrame) -> Tables:
-        return tables | changed | simulate(settings, tables | changed)
+    def run(settings: SimulateSettings, **own: pl.DataFrame) -> Tables:
+        return tables | own | simulate(settings, tables | own)
 
     ops, is_compute = tables["ops"], pl.col("kind") == "compute"
     if not ops.select(is_compute.any()).item():

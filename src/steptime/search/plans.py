@@ -178,6 +178,7 @@ def _fallen(trials: Trials, shown: list[Line]) -> Iterator[dict[str, Any]]:
             "plans": count,
             "example": space.reasons[key],
         }
+    yield row("Megatron-LM cannot launch it", trials.unlaunchable)
     yield row("too large, by the bound on memory", trials.too_large)
     left = trials.contenders()
     ruled_out = np.setdiff1d(np.arange(len(trials.plans)), [*left, *lines])

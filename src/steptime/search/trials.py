@@ -45,8 +45,13 @@ class Trials:
                 f"search: no plan can exist. Of those tried: {reasons}"
             )
         self.splits, self.count = list(screener.splits), len(plans)
+        self.unlaunchable = plans.clear()
         if space.search.launchable:
-            plans = plans.filter(is_launchable(plans, space))
+            launchable = is_launchable(plans, space)
+            self.unlaunchable, plans = (
+                plans.filter(~launchable),
+                plans.filter(launchable),
+            )
             if plans.is_empty():
                 mend = "leave schedule and zero to the search"
                 raise InvalidScenario(

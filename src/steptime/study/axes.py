@@ -105,7 +105,9 @@ def read_cases(given: Any, folder: Path) -> list[Case]:
 def named_cases(given: list[Any], place: str) -> list[Case]:
     for index, case in enumerate(given):
         if not isinstance(case, dict) or case.get("name") in (None, ""):
-            raise InputError(f"{place}.{index}: needs a name, as in {{name: baseline}}")
+            raise InputError(
+                f"{place}.{index}: needs a name; add one, as in name: slow"
+            )
     return [
         (str(case["name"]), {str(k): value for k, value in case.items() if k != "name"})
         for case in given

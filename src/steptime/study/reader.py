@@ -18,6 +18,7 @@ from steptime.study.reporting import MeasuredRun, Reporting
 from steptime.study.scenario import Scenario
 from steptime.study.searching import PlanSearch, is_plan_search
 from steptime.study.sweeps import GRID_KEYS, expand
+from steptime.study.what_ifs import changed
 
 Section = TypeVar("Section", bound=Settings)
 BESIDE_SCENARIOS = ("measured", "report")
@@ -105,7 +106,11 @@ def _what_ifs(
         try:
             if not changes:
                 raise InputError("changes nothing; add a key, as in parallel.tp: 4")
-            validated(Scenario, with_values(given, changes), first.folder)
+            if first.search and any(key.startswith("search") for key in changes):
+                raise InputError(
+                    "is tried on the winner, so it cannot search; use cases"
+                )
+            validated(Scenario, changed(given, changes), first.folder)
         except InputError as error:
             raise InputError(f"report.what_if: {name!r}: {error}") from None
     return dict(cases)

@@ -1,8 +1,9 @@
 """The sections of a study that stand beside its scenarios."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from steptime.settings.base import Settings
 from steptime.settings.numbers import Count, Positive
@@ -16,6 +17,12 @@ Words = Annotated[
     Name, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f\uFFFE\uFFFF]*$")
 ]
 Pixels = Annotated[Count, Field(ge=40, le=4000)]
+
+
+FORMS = {
+    "baseline": "a name, or swept keys as in {parallel.tp: 4}",
+    "what_if": "true, false, or up to 20 cases as in [{name: wide, parallel.tp: 8}]",
+}
 
 
 class Look(Settings):
@@ -32,11 +39,20 @@ class Look(Settings):
 
 class Reporting(Settings):
     detail: Annotated[tuple[Name, ...], Field(max_length=50)] = ()  # beside the best
-    # The name of a scenario or of a case, or values of swept keys.
     baseline: Name | dict[str, Any] | None = None
-    # A list has cases, to try beside the advice.
     what_if: bool | Annotated[list[dict[str, Any]], Field(max_length=20)] = True
     figures: dict[str, Look] = Field({})  # by the name of their files
+
+    @field_validator("baseline", "what_if", mode="wrap")
+    @classmethod
+    def _explain(
+        cls, given: Any, read: Callable[[Any], Any], info: ValidationInfo
+    ) -> Any:
+        """pydantic would blame the first of the forms that a key may take."""
+        try:
+            return read(given)
+        except ValidationError:
+            raise ValueError(f"should be {FORMS[str(info.field_name)]}") from None
 
 
 class MeasuredRun(Settings):

@@ -12,6 +12,10 @@ ADVICE = Section[Run]("Findings and advice")
 MOST_FINDINGS = 8
 # Findings that name a culprit. The others only describe a spread.
 FAULTS = {"slow_gpu": "Slow GPU", "slow_nic": "Slow NIC", "slow_group": "Slow links"}
+# Contention alone makes many collectives erratic, so the page has only the worst.
+WORST_ERRATIC = (
+    "GROUP BY iif(kind = 'erratic_collective', 0, rowid) ORDER BY min(rowid)"
+)
 SAVES, COSTS, TOO_BIG, BOUND = "Saves", "Costs", "Does not fit", "Bound"
 PALETTE = {
     SAVES: charts.GREEN,
@@ -66,7 +70,7 @@ def findings(run: Run) -> Iterator[Drawn]:
         Note(FAULTS[kind], row["text"], "bad")
         if (kind := row["kind"]) in FAULTS
         else Note(kind.replace("_", " ").capitalize(), row["text"])
-        for row in run.rows("findings")
+        for row in run.rows("findings", rest=WORST_ERRATIC)
     ]
     cut = f"The first {MOST_FINDINGS} of {len(notes):,}." * (len(notes) > MOST_FINDINGS)
     # It takes the place beside the advice, unless the what-ifs have.

@@ -1,14 +1,18 @@
 """What the report leads with."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from steptime.errors import listed
 from steptime.output import formats
 from steptime.output.columns import figures, filled
 from steptime.output.report.advice import FAULTS
 from steptime.output.report.blocks import Note
 from steptime.output.report.breakdown import PALETTE, parts_of
+from steptime.output.report.listing import setting
 from steptime.output.report.results import Results, Row, Run
+from steptime.output.scenarios import model_of, workloads_of
 
 MOST_FAULTS, MOST_MODELS = 5, 4
 LEAST_SAVING, COMPUTE_BOUND = 0.001, 0.85
@@ -68,6 +72,10 @@ def answer(results: Results) -> Answer:
         *_searches(results),
     ]
     notes += _faults(results)
+    baselines = {each.get("baseline") for each in results.ranked}
+    if lost := [each["name"] for each in results.refused if each["name"] in baselines]:
+        text = f"Nothing is compared with {listed(lost)}, for want of a result."
+        notes.append(Note("No baseline", text, "bad"))
     if failed := sum(each["status"] == "failed" for each in results.refused):
         text = f"{failed:,} of the scenarios failed, and might have been better."
         notes.append(Note("Incomplete", text, "bad"))
@@ -134,7 +142,9 @@ def _own_what_ifs(run: Run) -> Iterator[Note]:
             yield Note("What if", f"{row['change']} cannot be: {row['reason']}.", "bad")
             continue
         step, change = formats.duration(row["step_time_s"]), 1 - row["saving"]
-        text = f"With {row['change']}, a step takes {step} ({formats.change(change)})"
+        of_step = row["step_time_s"] / (run.line["step_time_s"] or 1)
+        unit = "" if math.isclose(of_step, change) else " for each token"
+        text = f"With {row['change']}, a step takes {step} ({formats.change(change)}{unit})"
         if row["days"]:
             text += f", and the run {formats.decimal(row['days'])} days"
         yield Note(
@@ -143,21 +153,23 @@ def _own_what_ifs(run: Run) -> Iterator[Note]:
 
 
 def _best_of_each_model(results: Results) -> list[Row]:
-    best: dict[int | None, Row] = {}
+    best: dict[Hashable, Row] = {}
     for line in results.ranked:
-        best.setdefault(line["parameters"], line)
+        best.setdefault(model_of(line), line)
     return list(best.values())
 
 
 def _model(line: Row) -> str:
     if not line["parameters"]:
-        return "a workload with no model"
-    return f"{line['parameters'] / 1e9:,.4g} billion parameters"
+        return " ".join(map(setting, workloads_of(line))) or "the study's own workload"
+    size = f"{line['parameters'] / 1e9:,.4g} billion parameters"
+    name = line.get("model") or "{"
+    return size if name.startswith("{") else f"{name} ({size})"
 
 
 def _other_models(results: Results, leader: Row) -> Iterator[Note]:
-    others = _best_of_each_model(results)
-    others = [line for line in others if line["parameters"] != leader["parameters"]]
+    best = _best_of_each_model(results)
+    others = [line for line in best if model_of(line) != model_of(leader)]
     for line in others[:MOST_MODELS]:
         text = f"The best for {_model(line)} is {line['name']}, at "
         text += f"{formats.duration(line['step_time_s'])} a step"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import altair as alt
 
+from steptime.errors import listed
 from steptime.output import charts, formats
 from steptime.output.report.blocks import Drawn, Figure, Section
 from steptime.output.report.drawing import NOTE, ROWS, colours, names_axis
@@ -45,7 +46,9 @@ def against_the_baseline(results: Results) -> Iterator[Drawn]:
         .transform_calculate(end="max(datum.most, 0)")
         .encode(x="end:Q", text="figure:N")
     )
-    caption = "The time that each scenario adds to its baseline's, for the same work."
+    twins = list(over_seeds([{"name": line["baseline"]} for line in lines]))
+    caption = "The time that each scenario adds, for the same work, to that of its "
+    caption += f"baseline: {listed(twins, '; ')}."
     if len(bars) < len(lines):
         caption += " A bar is the mean over the seeds, and its line is their range."
     if len(rows) < len(bars):

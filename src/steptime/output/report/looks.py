@@ -29,6 +29,8 @@ def restyled(chart: Specification, look: Look, rows: list[Row]) -> Specification
                 raise InputError(f"{axis}_title: it has no such axis; remove it")
             for guide in shown:
                 guide["title"] = title
+    for _, _, guide in guides:
+        guide["labelLimit"] = 0  # On paper, a name that is cut short has no tooltip.
     if look.labels:
         _relabel(guides, look.labels, rows)
     if size := look.font_size:

@@ -12,6 +12,7 @@ from steptime.output.report import (
     advice,
     baselines,
     breakdown,
+    curves,
     fabric,
     figures,
     left_out,
@@ -28,6 +29,7 @@ from steptime.output.report.results import Results
 
 OF_STUDY = [
     baselines.BASELINES,
+    curves.CURVES,
     sweeps.SWEEPS,
     breakdown.COMPARED,
     left_out.SEARCHED,
