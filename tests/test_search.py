@@ -24,7 +24,8 @@ from steptime.search.launching import flags_for
 from steptime.search.space import Space
 from steptime.search.trials import Trials
 from steptime.settings.dotted import with_values
-from steptime.study.megatron import Flags, sharding_keys, study_keys
+from steptime.study.flags import Flags
+from steptime.study.megatron import sharding_keys, study_keys
 from steptime.study.reader import expand_study
 from steptime.study.searching import SEARCHED
 

@@ -9,12 +9,7 @@ import pytest
 from steptime.cluster.survey import survey
 from steptime.errors import InvalidScenario
 from steptime.sharding.graph import Graph, Tensor, parameter
-from steptime.sharding.layouts import (
-    Placement,
-    exchanges,
-    placement_of,
-    redistribution,
-)
+from steptime.sharding.layouts import Placement, exchanges, placement_of, redistribution
 from steptime.sharding.recursive import cut_costs
 from steptime.sharding.search import Sharded, costs_of, shard, total
 from steptime.sharding.strategies import candidates

@@ -10,6 +10,7 @@ from steptime.locations import PROJECT
 from steptime.pipeline.planning import plan_scenarios
 from steptime.settings.dotted import with_values
 from steptime.study import megatron
+from steptime.study.flags import Flags
 from steptime.study.reader import expand_study, parse_overrides
 
 STARTER = PROJECT / "config" / "studies" / "llama3-70b.yaml"
@@ -26,7 +27,7 @@ def write_study(path: Path, command: str | None, assignments: list[str]) -> None
     else:
         is_file = "--" not in command
         origin = command if is_file else "--megatron"
-        flags = megatron.Flags(read_text(Path(command)) if is_file else command, origin)
+        flags = Flags(read_text(Path(command)) if is_file else command, origin)
         keys = megatron.study_keys(flags)
         if "cluster.gpus" not in keys | overrides:
             raise InputError(

@@ -4,11 +4,7 @@ import math
 from functools import cache
 from typing import Any
 
-from steptime.pipeline.records import (
-    Cost,
-    Priced,
-    load,
-)
+from steptime.pipeline.records import Cost, Priced, load
 
 # What a job takes beside its work: an interpreter, its libraries, and at worst compiling.
 BASE = Cost(cpu_s=120, memory_bytes=2**30)

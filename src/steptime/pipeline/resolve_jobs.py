@@ -9,12 +9,7 @@ from steptime.parallel.degrees import fit_degrees
 from steptime.study.gpus import Processor
 from steptime.study.scenario import Job, Task
 from steptime.study.sharding import Batch, Sharding, ShardingRun
-from steptime.study.stages import (
-    JobProgram,
-    Replay,
-    SimaiRun,
-    TransformerRun,
-)
+from steptime.study.stages import JobProgram, Replay, SimaiRun, TransformerRun
 from steptime.study.workloads import (
     ChakraWorkload,
     SimaiWorkload,

@@ -23,14 +23,7 @@ from steptime.pipeline.configuration import (
 )
 from steptime.pipeline.progress import Progress, describe_work
 from steptime.pipeline.publishing import claim, is_published
-from steptime.pipeline.records import (
-    WORK,
-    Cost,
-    Recipe,
-    Shard,
-    StudyPlan,
-    save,
-)
+from steptime.pipeline.records import WORK, Cost, Recipe, Shard, StudyPlan, save
 from steptime.pipeline.store import Store
 from steptime.sources import code_digest, digest
 

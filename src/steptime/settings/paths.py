@@ -4,12 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    PlainSerializer,
-    SerializationInfo,
-    ValidationInfo,
-)
+from pydantic import AfterValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
 from steptime.files.traces import chakra_files, profile_files
 from steptime.files.versions import content_digest, watched
@@ -60,6 +55,7 @@ ChakraPrefix = Annotated[Path, *_CHAKRA]
 
 # Keys whose text is a path. That of a preset's key is one only if it names a file.
 PATH_KEYS = {"simai", "simai_topology", "links", "table", "bus_bandwidth"}
+PATH_KEYS |= {"chakra", "profile", "onnx", "cases", "plugin"}
 FILE_SUFFIXES = (".yaml", ".yml", ".json", ".gz")
 
 

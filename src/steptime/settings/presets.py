@@ -13,10 +13,7 @@ from steptime.files.yaml import is_yaml, read_yaml
 from steptime.locations import PRESETS
 from steptime.settings.base import Settings, plain_word
 from steptime.settings.dotted import laid_over
-from steptime.settings.paths import (
-    locate_file,
-    with_paths_under,
-)
+from steptime.settings.paths import locate_file, with_paths_under
 
 _read_yaml = cached_reader(read_yaml)
 

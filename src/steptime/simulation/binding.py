@@ -8,14 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from steptime.arrays import (
-    Array,
-    bounds,
-    fingerprint,
-    offsets,
-    ranges,
-    records,
-)
+from steptime.arrays import Array, bounds, fingerprint, offsets, ranges, records
 from steptime.cluster.routing import Router
 from steptime.collectives.graph import FIRST_RAIL, MEMBER, NVSWITCH
 from steptime.engine.problem import EDGE, NONE, PARTY, TASK, Traffic

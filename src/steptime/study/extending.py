@@ -7,11 +7,9 @@ from steptime.errors import InputError
 from steptime.files.versions import watched
 from steptime.files.yaml import read_yaml
 from steptime.settings.dotted import value_at, with_values
-from steptime.settings.paths import PATH_KEYS, with_paths_under
+from steptime.settings.paths import with_paths_under
 from steptime.study.axes import read_axes, read_cases
 from steptime.study.sweeps import GRID_KEYS
-
-PATH_KEYS |= {"chakra", "profile", "onnx", "cases", "plugin"}
 
 
 def extended(study: Any, folder: Path, chain: tuple[Path, ...] = ()) -> Any:

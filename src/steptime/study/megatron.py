@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steptime.errors import InputError
+from steptime.study.flags import Flags
 
 # Flags whose value is a key's value, and flags that set a key by being there.
 VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -56,9 +57,6 @@ SWITCHES = {
     "tp-comm-overlap": "parallel.overlap_tp",
     "overlap-grad-reduce": "parallel.overlap_dp",
 }
-FLAG = re.compile(
-    r"""--([\w-]+)(?:[= \t]+(?:"(?!--)([^"\n]*)"|'(?!--)([^'\n]*)'|(?!--)([^\s"';)]+)))?"""
-)
 # Flags that leave a step's time and memory as they are.
 HARMLESS = re.compile(
     r"(.*-)?(lr|adam|log|logging|eval|save|load|ckpt|data|tokenizer|tensorboard|wandb|seed"
@@ -73,35 +71,6 @@ ZERO_OF_STRATEGY = {
     "optim_grads": 2,
     "optim_grads_params": 3,
 }
-
-
-class Flags:
-    def __init__(self, command: str, origin: str) -> None:
-        self.origin = origin
-        self.values: dict[str, str] = {}
-        self.text = re.sub(r"(?m)(^|\s)#.*", " ", command).replace("\\\n", " ")
-        for name, *value in FLAG.findall(self.text):
-            self.values[name.replace("_", "-")] = "".join(value)
-        self.unread = dict.fromkeys(self.values)
-
-    def __contains__(self, name: str) -> bool:
-        self.unread.pop(name, None)
-        return name in self.values
-
-    def get(
-        self, name: str, default: Any = None, read: Callable[[str], Any] = int
-    ) -> Any:
-        try:
-            return read(self.values[name]) if name in self else default
-        except (ValueError, KeyError):
-            raise InputError(
-                f"{self.origin}: cannot use --{name} {self.values[name]!r}; "
-                + (
-                    "write the value out, as `bash -x` prints it"
-                    if "$" in self.values[name]
-                    else "that value is not modelled, so change it or remove the flag"
-                )
-            ) from None
 
 
 def study_keys(flags: Flags) -> dict[str, Any]:

@@ -9,11 +9,7 @@ from typing import Any, NamedTuple
 from steptime import limits
 from steptime.errors import InputError
 from steptime.files.yaml import as_text
-from steptime.settings.dotted import (
-    short_names,
-    value_at,
-    with_values,
-)
+from steptime.settings.dotted import short_names, value_at, with_values
 from steptime.study.axes import Axis, read_axes, read_cases, read_exclusions
 
 GRID_KEYS = ("sweep", "cases", "exclude", "seeds")

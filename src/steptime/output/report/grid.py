@@ -8,6 +8,7 @@ from steptime.output import formats
 from steptime.output.report.results import Results, Row
 
 CASE, SEED = "case", "simulation.seed"
+SEED_WORD = re.compile(r"(simulation\.)?seed=")
 
 
 def words_of(name: str) -> list[str]:
@@ -37,11 +38,7 @@ def over_seeds(lines: list[Row]) -> dict[str, list[Row]]:
     """Scenarios that differ only in their seed, by what their names share."""
     repeats = defaultdict(list)
     for line in lines:
-        words = (
-            w
-            for w in words_of(line["name"])
-            if not re.match(r"(simulation\.)?seed=", w)
-        )
+        words = [word for word in words_of(line["name"]) if not SEED_WORD.match(word)]
         repeats[" ".join(words) or line["name"]].append(line)
     return repeats
 

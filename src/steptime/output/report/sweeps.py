@@ -9,18 +9,8 @@ import altair as alt
 
 from steptime.output import charts, formats
 from steptime.output.report.blocks import Drawn, Figure, Section
-from steptime.output.report.drawing import (
-    NOTE,
-    ROWS,
-    WIDE,
-    colours,
-    thinned,
-)
-from steptime.output.report.grid import (
-    merit_of,
-    time_merit,
-    with_cases,
-)
+from steptime.output.report.drawing import NOTE, ROWS, WIDE, colours, thinned
+from steptime.output.report.grid import merit_of, time_merit, with_cases
 from steptime.output.report.listing import in_order, setting
 from steptime.output.report.results import Results, Row
 from steptime.output.scenarios import model_of
