@@ -118,7 +118,10 @@ def fidelity() -> Rows:
 
 def main() -> None:
     parts = {
+        # These two report peak memory. A child's starts at its parent's, so they go
+        # while this process is small.
         "steps": steps,
+        "grid": grids.large_grid,
         "scaling": scaling,
         "commands": commands,
         "fidelity": fidelity,
@@ -129,7 +132,6 @@ def main() -> None:
         "searches": searches.plan_searches,
         "sharding": sharding.sharding_searches,
         "report": report.reports,
-        "grid": grids.large_grid,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
