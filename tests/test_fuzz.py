@@ -1,6 +1,7 @@
 """Every reader, on a sample as people save it, and on seeded corruptions of it."""
 
 import gzip
+import itertools
 import json
 import os
 import random
@@ -156,6 +157,24 @@ def test_a_file_reads_the_same_however_it_was_saved(name, tmp_path):
     (folder / name).write_bytes(saved)
     (folder / f"{name}.gz").write_bytes(gzip.compress(saved))
     assert read(folder / name) == read(folder / f"{name}.gz") == read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "separator", "other"),
+    [
+        *itertools.product(["cases.csv", "ranks.csv", "links.csv"], ",", ";\t"),
+        *itertools.product(["workload.txt", "topology", "nccl.log"], " ", "\t"),
+        *itertools.product(["config.json", "trace.json"], [": "], [":\t"]),
+        ("study.yaml", "\n  ", "\n\t"),
+    ],
+)
+def test_a_file_may_have_other_separators(name, separator, other, tmp_path):
+    text, read = TEXTS[name]
+    (tmp_path / "other").mkdir()
+    (tmp_path / name).write_text(text)
+    changed = text.replace(separator, other)
+    (tmp_path / "other" / name).write_text(changed)
+    assert changed != text and read(tmp_path / "other" / name) == read(tmp_path / name)
 
 
 def corrupted_text(text, pick):

@@ -3,6 +3,7 @@
 import pytest
 from studies import TINY_MODEL, command, training, write
 
+from steptime.errors import InputError
 from steptime.study import reader
 
 
@@ -59,6 +60,8 @@ def test_keys_vary_together_with_exclusions_and_seeds(tmp_path):
         "name,parallel.tp,cluster.nic_bandwidth\na,2,\n007,,200 Gb/s\n",
         "\ufeffMy cases\r\n\r\nName; Parallel.TP ;cluster.nic_bandwidth;\r\n"
         'a;2;;\r\n;;;\r\n007;;"200 Gb/s";\r\n',
+        "```\n|name|parallel.tp|cluster.nic_bandwidth|\n|---|--:|---|\n|a|2||\n"
+        "|007||200 Gb/s|\n```\n",
     ],
 )
 def test_cases_come_from_a_table(tmp_path, text):
@@ -70,6 +73,12 @@ def test_cases_come_from_a_table(tmp_path, text):
         ("a", {"parallel.tp": 2}),
         ("007", {"cluster.nic_bandwidth": "200 Gb/s"}),
     ]
+
+
+def test_a_spreadsheets_total_is_no_case(tmp_path):
+    (tmp_path / "cases.csv").write_text("name,parallel.tp\na,2\nb,2\nTotal,4\n")
+    with pytest.raises(InputError, match="line 4: 'Total' looks like"):
+        varied(tmp_path, cases="cases.csv")
 
 
 def test_lists_of_cases_are_crossed(tmp_path):

@@ -71,6 +71,19 @@ def test_better_hardware_does_not_slow_a_step_nor_a_fault_speed_it(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_an_outage_does_not_speed_a_step(seed):
+    # With a single spine, losing it would cut the cluster in two.
+    study = with_values(scenario(seed), {"cluster.fabric.spines": 2})
+    before_s = step_s(study)
+    for fault in [
+        {"kind": "failed_switch", "switch": "spine0"},
+        {"kind": "failed_link", "between": ["leaf0", "spine0"]},
+        {"kind": "failed_nic", "rank": random.Random(-seed).randrange(32)},
+    ]:
+        assert step_s(study | {"faults": [fault]}) >= before_s * (1 - TOLERANCE), fault
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_step_beats_its_bounds_and_every_number_is_finite(seed):
     tables = run(
         with_values(scenario(seed), {"cluster.routing": ["adaptive", "ecmp"][seed % 2]})

@@ -21,8 +21,8 @@ def compare_results(one: Path, other: Path, tolerance: float, as_json: bool) -> 
     found = [each._asdict() for each in differences(first, second, tolerance)]
     others = [each._asdict() for each in causes(first, second)]
     if as_json:
-        for row in found + others:
-            print(json.dumps(row | {"is_result": row in found}))
+        for at, row in enumerate(found + others):
+            print(json.dumps(row | {"is_result": at < len(found)}))
         return not found
     columns: Columns = {
         "what": ("differs", str),

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from steptime.errors import InputError
-from steptime.files.plain import check_output, read_text, unzipped
+from steptime.files.plain import check_output, read_text, stem_of
 from steptime.files.yaml import read_yaml, write_yaml
 from steptime.locations import PROJECT
 from steptime.pipeline.planning import plan_scenarios
@@ -40,7 +40,7 @@ def write_study(path: Path, command: str | None, assignments: list[str]) -> None
         study = with_values({"cluster": {"gpu": "H100"}}, keys)
     study = with_values(study, overrides)
     try:
-        scenarios = expand_study(unzipped(path).stem, study, path.parent, {})
+        scenarios = expand_study(stem_of(path), study, path.parent, {})
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
     plan_scenarios(origin, scenarios)

@@ -19,8 +19,8 @@ from steptime.pipeline.planning import plan_scenarios
 from steptime.settings.dotted import with_values
 from steptime.settings.paths import with_paths_under
 from steptime.study.reader import parse_overrides, read_study
+from steptime.study.what_ifs import SPLIT
 
-SPLIT = "parallel.layers_per_chunk"
 FIGURES = figures("step_time_s tokens_per_s mfu peak_memory_bytes days")
 FALLEN: Columns = {
     "reason": ("the others", str),

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from steptime.errors import InputError
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.files.yaml import is_yaml
 from steptime.locations import PROJECT
 from steptime.pipeline.records import LAST_ERROR, RESULTS, WORK
@@ -53,7 +53,7 @@ def run_workflow(arguments: list[str], overrides: list[str]) -> int:
     )
     if status and LAST_ERROR.is_file():
         raise InputError(LAST_ERROR.read_text(encoding="utf-8"))
-    for report in (RESULTS / unzipped(path).stem / "report.html" for path in studies):
+    for report in (RESULTS / stem_of(path) / "report.html" for path in studies):
         if status == 0 and report.is_file():
             print(report)
     return status

@@ -9,7 +9,7 @@ import polars as pl
 
 from steptime.cli.tables import Columns, print_table
 from steptime.errors import InputError
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.files.yaml import read_yaml
 from steptime.output import formats
 from steptime.output.scenarios import scenario_line
@@ -56,7 +56,7 @@ def _read(path: Path, overrides: dict[str, Any]) -> list[NamedScenario]:
             if not _is_sharding(study.get("search")):
                 study = _without_plan(study)
             study["search"] = study.get("search", {}) | {"kind": "sharding"}
-        return expand_study(unzipped(path).stem, study, path.parent, overrides)
+        return expand_study(stem_of(path), study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

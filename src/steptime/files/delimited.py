@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from steptime.errors import InputError, suggest
 from steptime.files.plain import read_text
 
 TITLE_LINES = 50
+# An empty row, or the rule or the fence of a table that was pasted from Markdown.
+RULE = re.compile(r"[\s`:-]*")
 Cells = list[tuple[str, str]]  # each after its column's name
 
 
@@ -56,7 +59,7 @@ def read_cells(
                 ),
             )
             for cells in reader
-            if any(map(str.strip, cells))
+            if not RULE.fullmatch("".join(cells))
         ]
     except StopIteration:
         mend = f"start the table with the line `{','.join(required)}`"

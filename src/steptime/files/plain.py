@@ -17,6 +17,11 @@ def unzipped(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
+def stem_of(path: Path) -> str:
+    """What a study is called, whether or not its file is zipped."""
+    return unzipped(path).stem
+
+
 def read_bytes(path: Path, limit_bytes: int, mend: str = "shorten it") -> bytes:
     opener = open if unzipped(path) == path else gzip.open
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steptime.errors import InputError, suggest
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.files.versions import content_digest
 from steptime.pipeline import usage
 from steptime.pipeline.records import RESULTS, WORK, StudyPlan, load, save
@@ -42,10 +42,11 @@ def read_config(config: Mapping[str, Any], folder: Path) -> Configuration:
 def _check_names(studies: list[Path]) -> None:
     if not studies:
         raise InputError("config: studies names no file; list at least one")
-    for path in studies:
-        check_name(path, unzipped(path).stem)
-        if [unzipped(each).stem for each in studies].count(unzipped(path).stem) > 1:
-            problem = f"another study also writes {RESULTS / unzipped(path).stem}"
+    names = list(map(stem_of, studies))
+    for path, name in zip(studies, names, strict=True):
+        check_name(path, name)
+        if names.count(name) > 1:
+            problem = f"another study also writes {RESULTS / name}"
             raise InputError(f"{path}: {problem}; rename one")
 
 
@@ -62,7 +63,7 @@ def current_plan(path: Path, config: Configuration) -> StudyPlan:
     """Planning a large grid is slow, so a plan lasts while what it read is the same."""
     asked = digest(str(path.absolute()), str(config.store), *config.assignments)
     try:
-        plan = load(plan_path(unzipped(path).stem), StudyPlan)
+        plan = load(plan_path(stem_of(path)), StudyPlan)
         if (plan.asked, plan.code) == (asked, package_digest()) and all(
             content_digest(Path(each)) == known for each, known in plan.inputs.items()
         ):

@@ -73,5 +73,10 @@ def plan_variant(
     return plan_scenario(expand_study("study", given, folder, changes)[0], origin)
 
 
+def reason_of(error: InputError) -> str:
+    """Why a variant cannot be, without the origin that it has by default."""
+    return str(error).removeprefix("study: ")
+
+
 def plan_measured(name: str, run: MeasuredRun) -> PlannedScenario:
     return PlannedScenario(name, f"measured run {name!r}", {}).then(analyze=run)

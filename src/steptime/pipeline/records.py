@@ -57,9 +57,8 @@ class StudyPlan(Priced):
     inputs: dict[str, str]  # each file's digest
     detail: list[str]
     baselines: dict[str, str]
-    what_ifs: (
-        dict[str, dict[str, Any]] | None
-    )  # the study's own; none, if it wants none
+    # The study's own, or None if it wants none at all.
+    what_ifs: dict[str, dict[str, Any]] | None
     looks: str  # of its figures, as JSON
     entries: list[Entry]
     recipes: dict[str, Recipe]  # by key, as are the costs

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from steptime.errors import BAD_INPUT_STATUS, InputError
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.pipeline import usage
 from steptime.pipeline.configuration import (
     Configuration,
@@ -63,7 +63,7 @@ def plan_or_exit(config: Mapping[str, Any], folder: Path, is_main: bool) -> Jobs
         return Jobs()
     try:
         configuration = read_config(config, folder)
-        for name in sorted(unzipped(path).stem for path in configuration.studies):
+        for name in sorted(stem_of(path) for path in configuration.studies):
             claim(name)
         return plan_jobs(configuration)
     except InputError as error:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.files.versions import content_digest, watching
 from steptime.pipeline.building import recipes_of
 from steptime.pipeline.costs import costs_of
@@ -28,7 +28,7 @@ def plan_file(path: Path, assignments: list[str], store: Path) -> StudyPlan:
 def plan_whole(path: Path, study: Study, inputs: set[Path], store: Path) -> StudyPlan:
     plan = StudyPlan(
         cost=Cost(0, 0),
-        name=unzipped(path).stem,
+        name=stem_of(path),
         path=str(path.absolute()),
         folder=str(path.parent.absolute()),
         store=str(store),

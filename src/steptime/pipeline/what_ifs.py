@@ -11,7 +11,7 @@ from steptime.errors import InputError
 from steptime.files.yaml import as_text
 from steptime.output.scenarios import Line, relative_time
 from steptime.pipeline.local import run_scenario
-from steptime.pipeline.planning import plan_variant
+from steptime.pipeline.planning import plan_variant, reason_of
 from steptime.simulation.simulate import simulate
 from steptime.study.reporting import Questions
 from steptime.study.stages import (
@@ -90,7 +90,7 @@ def _simulated(given: dict[str, Any], folder: Path, changes: dict[str, Any]) -> 
     try:
         return _summary(run_scenario(plan_variant(changed(given, changes), folder, {})))
     except InputError as error:
-        return {"reason": str(error).removeprefix("study: ")}
+        return {"reason": reason_of(error)}
 
 
 def _mends(dimension: str, run: TransformerRun) -> Iterator[Change]:

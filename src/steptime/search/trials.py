@@ -14,7 +14,7 @@ from steptime.errors import InputError, InvalidScenario
 from steptime.memory import needed_bytes
 from steptime.pipeline.costs import costs_of
 from steptime.pipeline.local import run_scenario
-from steptime.pipeline.planning import PlannedScenario, plan_variant
+from steptime.pipeline.planning import PlannedScenario, plan_variant, reason_of
 from steptime.search.excess import Excess
 from steptime.search.launching import is_launchable
 from steptime.search.screening import Screener
@@ -103,7 +103,7 @@ class Trials:
             line["cost_s"] = _cost_s(scenario)
             summary = run_scenario(scenario)["summary"].row(0, named=True)
         except InputError as error:
-            return line | {"reason": str(error).removeprefix("study: "), "fits": False}
+            return line | {"reason": reason_of(error), "fits": False}
         return line | summary | {"reason": None}
 
     def best_s_per_token(self, among: Array | bool = True) -> float:

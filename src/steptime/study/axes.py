@@ -132,6 +132,12 @@ def _case_table(path: Path) -> list[Case]:
     """A cell is read as in a study. An empty one leaves its key as it is."""
     rows = read_rows(path, ["name"], None)
     limits.check_limit(len(rows), limits.SCENARIOS, "cases", "split the study")
+    last_line, last = rows[-1]
+    if re.fullmatch(r"(grand |sub)?totals?:?|sum", last["name"].casefold()):
+        raise InputError(
+            f"{path}: line {last_line}: {last['name']!r} looks like a spreadsheet's "
+            "total; remove the row, or rename the case"
+        )
     known: dict[str, Any] = {}
     for line, row in rows:
         for key, cell in row.items():

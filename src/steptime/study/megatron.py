@@ -6,6 +6,7 @@ from typing import Any
 
 from steptime.errors import InputError
 from steptime.study.flags import Flags
+from steptime.study.training import gradient_bytes
 
 # Flags whose value is a key's value, and flags that set a key by being there.
 VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -88,9 +89,11 @@ def study_keys(flags: Flags) -> dict[str, Any]:
     if "use-tp-pp-dp-mapping" in flags:
         keys["placement.order"] = "-".join(PIPELINE_FIRST)
     if count := flags.get("ddp-bucket-size"):
-        is_wide = keys["training.precision"] != "fp16" and keys["parallel.zero"] < 2
-        width = keys.get("training.gradient_precision", "fp32" if is_wide else "bf16")
-        keys["parallel.bucket"] = f"{count * (4 if width == 'fp32' else 2)} B"
+        given = keys.get("training.gradient_precision")
+        width_bytes = gradient_bytes(
+            keys["training.precision"], given, keys["parallel.zero"]
+        )
+        keys["parallel.bucket"] = f"{count * width_bytes} B"
     # A launcher may leave these to the scheduler, or to the shell.
     per_node, nodes = (
         flags.get(name, "", str) for name in ("nproc-per-node", "nnodes")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from steptime.errors import InputError, suggest
-from steptime.files.plain import unzipped
+from steptime.files.plain import stem_of
 from steptime.files.versions import watched
 from steptime.files.yaml import parse_yaml, read_yaml
 from steptime.settings.base import Settings, explain
@@ -53,7 +53,7 @@ def read_study(path: Path, overrides: dict[str, Any]) -> Study:
 def read_whole_study(path: Path, overrides: dict[str, Any]) -> Study:
     study = read_yaml(watched(path))
     try:
-        return whole_study(unzipped(path).stem, study, path.parent, overrides)
+        return whole_study(stem_of(path), study, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

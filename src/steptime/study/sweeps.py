@@ -11,6 +11,7 @@ from steptime.errors import InputError
 from steptime.files.yaml import as_text
 from steptime.settings.dotted import short_names, value_at, with_values
 from steptime.study.axes import Axis, read_axes, read_cases, read_exclusions
+from steptime.study.baselines import Point
 
 GRID_KEYS = ("sweep", "cases", "exclude", "seeds")
 
@@ -19,9 +20,7 @@ class Variant(NamedTuple):
     name: str
     varied: dict[str, Any]  # the dotted keys that the sweep or the case set
     settings: dict[str, Any]
-    point: dict[
-        str, Any
-    ]  # where it lies in the grid: its case's `name`, and swept keys
+    point: Point  # where it lies in the grid
 
 
 def expand(

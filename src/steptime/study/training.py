@@ -96,6 +96,14 @@ class Training(Settings):
         return self
 
 
+def gradient_bytes(
+    precision: str, given: str | None, zero: int, fp32_gradients: bool = True
+) -> int:
+    """Megatron sums in 32 bits, unless it scales the loss or shards the gradients."""
+    is_usually_wide = fp32_gradients and precision != "fp16" and zero < 2
+    return 4 if (given == "fp32" if given else is_usually_wide) else 2
+
+
 class Fusion(Settings):
     """Which gradients are summed together. Times left out come from the cluster."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from steptime.study.interconnect import Interconnect
+from steptime.study.training import gradient_bytes
 from steptime.vocabulary import Collective, Dimension
 from steptime.workload.builder import Mode, Op, wait
 from steptime.workload.fusion import buckets, fuse, grouped
@@ -36,7 +37,12 @@ class DataParallel:
     def __init__(self, ops: Operators, network: Interconnect | None = None) -> None:
         self.network = network
         self.ops, self.plan, self.zero = ops, ops.plan, ops.plan.zero
-        self.gradient_bytes = _gradient_bytes(ops)
+        self.gradient_bytes = gradient_bytes(
+            ops.training.precision,
+            ops.training.gradient_precision,
+            self.zero,
+            ops.stack.fp32_gradients,
+        )
         degrees, self.ahead = ops.degrees, ops.plan.prefetch * ops.plan.overlap_dp
 
         def replicas(
@@ -174,14 +180,6 @@ class DataParallel:
     def owned(self, modules: list[Module]) -> float:
         """How many of the parameters this GPU's optimiser updates."""
         return sum(count / kind.shards for kind, count in self._held(modules))
-
-
-def _gradient_bytes(ops: Operators) -> int:
-    """Megatron sums in 32 bits, unless it scales the loss or shards the gradients."""
-    if given := ops.training.gradient_precision:
-        return 4 if given == "fp32" else VALUE_BYTES
-    is_wide = ops.training.precision != "fp16" and ops.plan.zero < 2
-    return 4 if ops.stack.fp32_gradients and is_wide else VALUE_BYTES
 
 
 def _count(modules: list[Module]) -> float:
